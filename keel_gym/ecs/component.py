@@ -1,0 +1,128 @@
+"""Declaring components and events."""
+
+import dataclasses
+import operator
+import struct
+import sys
+import typing
+from collections.abc import Iterable
+from typing import Annotated, Any, TypeVar, dataclass_transform
+
+import numpy as np
+
+from keel_gym.errors import suggest
+
+T = TypeVar("T")
+
+Entity = Annotated[int, "entity"]
+"""As a field's type: another entity, which scene files link up. In a query: the ids of each archetype's rows."""
+
+_CODES = {
+    float: "d", int: "q", bool: "?", np.float64: "d", np.int64: "q", np.bool_: "?", np.float32: "f", np.int32: "i",
+}  # fmt: skip
+
+known_components: dict[str, type] = {}
+"""Components by name, for scene files. A later definition wins, as when a notebook cell runs again."""
+
+
+class Schema:
+    """What the ECS knows of one component class."""
+
+    def __init__(self, cls: type) -> None:
+        self.cls = cls
+        self.names = tuple(field.name for field in dataclasses.fields(cls))
+        self.types: dict[str, Any] = {}
+        self.tags: dict[str, Any] = {}
+        for field in dataclasses.fields(cls):
+            hint = _resolve(field.type, cls)
+            if typing.get_origin(hint) is Annotated:
+                hint, self.tags[field.name] = typing.get_args(hint)[:2]
+            self.types[field.name] = hint
+        self.dtype: np.dtype | None = None
+        if all(isinstance(hint, type) and hint in _CODES for hint in self.types.values()):
+            self.dtype = np.dtype([(name, np.dtype(hint)) for name, hint in self.types.items()])
+            self._pack = struct.Struct("=" + "".join(_CODES[hint] for hint in self.types.values())).pack
+            self._values = (
+                operator.attrgetter(*self.names)
+                if len(self.names) > 1
+                else lambda instance: [getattr(instance, name) for name in self.names]
+            )
+
+    def encode(self, instance: Any) -> Any:
+        """One row of this component: its bytes, or the instance itself for a list column."""
+        if self.dtype is None:
+            return instance
+        try:
+            return self._pack(*self._values(instance))
+        except (struct.error, OverflowError, TypeError, ValueError):
+            return self.table(instance, ()).tobytes()
+
+    def table(self, instance: Any, shape: tuple[int, ...]) -> np.ndarray:
+        """Rows from an instance whose fields may be arrays."""
+        rows = np.empty(shape, self.dtype)
+        for name in self.names:
+            rows[name] = self.convert(name, getattr(instance, name), shape)
+        return rows
+
+    def convert(self, name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+        """`value` as an array that field `name` can hold without loss, and that spreads over `shape`."""
+        array = np.asarray(value)
+        where = f"{self.cls.__name__}.{name}"
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"{where} takes numbers, not {value!r}")
+        if array.ndim and array.shape != shape:
+            if array.ndim == 1 and len(shape) == 2 and len(array) == shape[0]:
+                array = array[:, None]  # the first axis is always the world
+            elif array.ndim != len(shape) or any(have not in (1, want) for have, want in zip(array.shape, shape)):
+                wanted = f"a number or an array of shape {shape}" if shape else "one number"
+                raise ValueError(f"{where} takes {wanted}, not shape {array.shape}")
+        assert self.dtype is not None
+        if self.dtype[name].kind != "f" and array.dtype != self.dtype[name]:
+            with np.errstate(invalid="ignore"):
+                if (array.astype(self.dtype[name]) != array).any():
+                    raise ValueError(f"{where} holds {self.dtype[name]} values, and {value!r} does not fit")
+        return array
+
+    def check_names(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.types:
+                raise ValueError(f'{self.cls.__name__} has no field "{name}"{suggest(name, self.names)}')
+
+
+def _resolve(hint: Any, cls: type) -> Any:
+    """A postponed annotation as a type. One that names something out of reach cannot be a number."""
+    if not isinstance(hint, str):
+        return hint
+    scope = {"np": np, **getattr(sys.modules.get(cls.__module__), "__dict__", {})}
+    holder = type("Holder", (), {"__annotations__": {"field": hint}})
+    try:
+        return typing.get_type_hints(holder, scope, include_extras=True)["field"]
+    except NameError:
+        return object
+
+
+schemas: dict[type, Schema] = {}
+
+
+def schema_of(cls: Any) -> Schema:
+    try:
+        return schemas[cls]
+    except (KeyError, TypeError):
+        raise TypeError(f"{cls!r} is not a component class; declare one with @keel.component") from None
+
+
+@dataclass_transform()
+def event(cls: type[T]) -> type[T]:
+    """Declare an event: a dataclass that lives for one tick."""
+    return cls if "__dataclass_fields__" in vars(cls) else dataclasses.dataclass(cls)
+
+
+@dataclass_transform()
+def component(cls: type[T]) -> type[T]:
+    """Declare a component: a dataclass, stored as a structured array when every field is a number."""
+    cls = event(cls)
+    schemas[cls] = Schema(cls)
+    holder = known_components.get(cls.__name__)
+    if holder is None or holder.__module__ != "keel_gym.components":
+        known_components[cls.__name__] = cls
+    return cls

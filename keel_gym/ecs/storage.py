@@ -1,0 +1,215 @@
+"""Archetypes and their columns, and the deferred changes that move rows between them."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from keel_gym.ecs.component import Schema, schema_of
+from keel_gym.errors import suggest
+
+
+class Column:
+    """One component of one archetype: a structured array of (worlds, capacity), or a list of instances."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self.items: list[Any] = []
+        self.numeric = schema.dtype is not None
+        # Watchers compare `revision`. Once a view is lent, writes can no longer be counted.
+        self.revision = 0
+        self.lent = False
+        self.adopt(np.zeros((1, 0), schema.dtype))
+
+    def adopt(self, data: np.ndarray) -> None:
+        self.data = data
+        self.fields = {name: data[name] for name in data.dtype.names or ()}
+
+    def extend(self, start: int, rows: Any) -> None:
+        if not self.numeric:
+            self.items.extend(rows)
+            return
+        stop = start + len(rows)
+        if stop > self.data.shape[1]:
+            grown = np.zeros((1, max(stop, 2 * start, 8)), self.data.dtype)
+            grown[:, :start] = self.data[:, :start]
+            self.adopt(grown)
+        self.data[0, start:stop] = rows
+
+    def decode(self, encoded: Sequence[Any]) -> Any:
+        """Rows for `extend`, from what `Schema.encode` gave."""
+        if not self.numeric:
+            return encoded
+        if self.data.itemsize == 0:
+            return np.zeros(len(encoded), self.data.dtype)
+        return np.frombuffer(b"".join(encoded), self.data.dtype)
+
+    def swap_remove(self, row: int, last: int) -> None:
+        if self.numeric:
+            self.data[0, row] = self.data[0, last]
+        else:
+            self.items[row] = self.items[last]
+            self.items.pop()
+
+
+class Archetype:
+    """The entities that have exactly one set of components."""
+
+    def __init__(self, types: Iterable[type]) -> None:
+        self.columns = {cls: Column(schema_of(cls)) for cls in types}
+        self.entities: list[int] = []
+        self.revision = 0  # counts arrivals and departures
+
+
+class Store:
+    """Everything that a world and its selections share."""
+
+    def __init__(self) -> None:
+        self.archetypes: dict[frozenset[type], Archetype] = {}
+        self.archetype_of: dict[int, Archetype] = {}
+        self.row_of: dict[int, int] = {}
+        self.names: dict[str, int] = {}
+        self.name_of: dict[int, str] = {}
+        self.pools: dict[str, tuple[int, ...]] = {}
+        self.pool_templates: dict[str, dict[type, np.ndarray]] = {}
+        self.num_worlds = 1
+        self.fixed = False
+        self.ignored = np.zeros(1, bool)  # worlds whose results are about to be thrown away
+        self.revision = 0  # counts changes of layout
+        self.writes = 0  # counts writes to any column
+        self.queries: dict[Any, Any] = {}
+        # Ids only ever grow, so each is its own generation and a stale one reaches nothing.
+        self.next_id = 1
+        self.first_pending_id = 1
+        self.spawns: dict[tuple[type, ...], tuple[list[int], list[list[Any]]]] = {}
+        self.commands: list[Callable[[], None]] = []
+
+    def describe(self, entity: int) -> str:
+        return f'entity "{self.name_of[entity]}"' if entity in self.name_of else f"entity {entity}"
+
+    def resolve(self, entity: int | str) -> int:
+        if not isinstance(entity, str):
+            return entity
+        if entity not in self.names:
+            if entity in self.pools:
+                raise ValueError(f'"{entity}" is a pool; name one member, such as "{entity}/0"')
+            raise ValueError(f'no entity is named "{entity}"{suggest(entity, [*self.names, *self.pools])}')
+        return self.names[entity]
+
+    def members(self, target: Any) -> tuple[int, ...] | None:
+        """The ids in a pool or a sequence of entities; None for a single entity."""
+        if isinstance(target, str):
+            return self.pools.get(target)
+        if isinstance(target, int | np.integer):
+            return None
+        return tuple(int(one) for each in target for one in self.members(each) or (self.resolve(each),))
+
+    def place_of(self, entity: int | str, cls: type) -> tuple[Column, int]:
+        """The column and the row that hold one of an entity's components."""
+        entity = self.resolve(entity)
+        archetype = self.archetype_of.get(entity)
+        if archetype is None or cls not in archetype.columns:
+            raise ValueError(f"{self.describe(entity)} has no {schema_of(cls).cls.__name__}")
+        return archetype.columns[cls], self.row_of[entity]
+
+    def is_pending(self, entity: int) -> bool:
+        return self.first_pending_id <= entity < self.next_id
+
+    def require_open_layout(self, action: str) -> None:
+        if self.fixed:
+            raise RuntimeError(
+                f"cannot {action}: this world's layout is fixed. Add entities in the scene or in Task.setup, "
+                "and use a pool for those that come and go"
+            )
+
+    def archetype(self, types: Iterable[type]) -> Archetype:
+        types = list(types)
+        key = frozenset(types)
+        if key not in self.archetypes:
+            self.archetypes[key] = Archetype(types)
+        return self.archetypes[key]
+
+    def insert(self, entities: Sequence[int], rows: dict[type, Any]) -> None:
+        archetype = self.archetype(rows)
+        start = len(archetype.entities)
+        for cls, column in archetype.columns.items():
+            column.extend(start, rows[cls])
+        archetype.entities.extend(entities)
+        self.archetype_of.update(zip(entities, itertools.repeat(archetype)))
+        self.row_of.update(zip(entities, itertools.count(start)))
+        self.relaid(archetype)
+
+    def take(self, entity: int, keep: bool) -> dict[type, Any]:
+        """Remove an entity's row; with `keep`, hand its components back for `insert`."""
+        archetype, row = self.archetype_of.pop(entity), self.row_of.pop(entity)
+        last = len(archetype.entities) - 1
+        rows = {}
+        for cls, column in archetype.columns.items():
+            if keep:
+                rows[cls] = column.data[0, row : row + 1].copy() if column.numeric else [column.items[row]]
+            column.swap_remove(row, last)
+        moved = archetype.entities.pop()
+        if row != last:
+            archetype.entities[row] = moved
+            self.row_of[moved] = row
+        self.relaid(archetype)
+        return rows
+
+    def despawn(self, entity: int) -> None:
+        if entity in self.archetype_of:
+            self.take(entity, keep=False)
+            if entity in self.name_of:
+                del self.names[self.name_of.pop(entity)]
+
+    def change_component(self, entity: int, cls: type, encoded: Any | None) -> None:
+        """Give `entity` a component, or with None take it away."""
+        if entity not in self.archetype_of or (encoded is None and cls not in self.archetype_of[entity].columns):
+            return
+        rows = self.take(entity, keep=True)
+        if encoded is None:
+            del rows[cls]
+        else:
+            rows[cls] = self.archetype([*rows, cls]).columns[cls].decode([encoded])
+        self.insert([entity], rows)
+
+    def flush(self) -> None:
+        # A command can only name an id that was handed out before it, so spawns may all go first.
+        while self.spawns or self.commands:
+            spawns, self.spawns = self.spawns, {}
+            for types, (entities, encoded) in spawns.items():
+                columns = self.archetype(types).columns
+                self.insert(entities, {cls: columns[cls].decode(rows) for cls, rows in zip(types, zip(*encoded))})
+            self.first_pending_id = self.next_id
+            commands = iter(self.commands)
+            self.commands = []
+            try:
+                for command in commands:
+                    command()
+            finally:
+                self.commands[:0] = commands
+
+    def replicate(self, num_worlds: int) -> None:
+        self.require_open_layout("replicate it again")
+        self.flush()
+        self.archetypes = {key: archetype for key, archetype in self.archetypes.items() if archetype.entities}
+        for archetype in self.archetypes.values():
+            for cls, column in archetype.columns.items():
+                if not column.numeric:
+                    raise TypeError(
+                        f"{self.describe(archetype.entities[0])}: {cls.__name__} has a field that is not a number, "
+                        "so it cannot be batched, reset or saved in a snapshot; keep such data in a resource"
+                    )
+        for archetype in self.archetypes.values():
+            for column in archetype.columns.values():
+                column.adopt(np.repeat(column.data[:, : len(archetype.entities)], num_worlds, axis=0))
+                column.lent = False
+            self.relaid(archetype)
+        self.num_worlds, self.fixed = num_worlds, True
+        self.ignored = np.zeros(num_worlds, bool)
+
+    def relaid(self, archetype: Archetype) -> None:
+        archetype.revision += 1
+        self.revision += 1
+        self.writes += 1
+        self.queries.clear()
