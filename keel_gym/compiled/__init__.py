@@ -1,0 +1,1 @@
+"""What all compiled code shares: the decorators, vector maths, raw memory and threads."""

@@ -1,0 +1,95 @@
+"""Raw memory for compiled code: ECS fields of any numeric type, and the structs of C libraries."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, register_jitable
+
+from keel_gym.compiled.jit import Array, inline, kernel, routine
+
+FLOAT64, INT64, BOOL, FLOAT32, INT32 = range(5)
+_KINDS = {"f8": FLOAT64, "i8": INT64, "b1": BOOL, "f4": FLOAT32, "i4": INT32}
+
+
+def kind_of(dtype: np.dtype) -> int:
+    return _KINDS[dtype.str[1:]]
+
+
+@intrinsic
+def load(typing_context: Any, address: Any, number_class: Any) -> Any:
+    """The number at an address, which need not be aligned."""
+    number = number_class.instance_type
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(builder.inttoptr(args[0], context.get_data_type(number).as_pointer()), align=1)
+
+    return number(types.int64, number_class), generate
+
+
+@intrinsic
+def store(typing_context: Any, address: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[1], builder.inttoptr(args[0], args[1].type.as_pointer()), align=1)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, value), generate
+
+
+@intrinsic
+def record_at(typing_context: Any, address: Any, dtype: Any) -> Any:
+    """The struct at an address, as a record of `dtype`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(dtype.dtype))
+
+    return dtype.dtype(types.int64, dtype), generate
+
+
+@intrinsic
+def copy_bytes(typing_context: Any, target: Any, source: Any, count: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        to, start = (builder.inttoptr(address, cgutils.voidptr_t) for address in args[:2])
+        cgutils.raw_memcpy(builder, to, start, args[2], 1)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.int64, types.int64), generate
+
+
+@inline
+def read_number(address: int, kind: int) -> float:
+    if kind == FLOAT64:
+        return load(address, np.float64)
+    if kind == INT64:
+        return float(load(address, np.int64))
+    if kind == BOOL:
+        return float(load(address, np.uint8))
+    if kind == FLOAT32:
+        return np.float64(load(address, np.float32))
+    return float(load(address, np.int32))
+
+
+@routine
+def copy_records(source: Array, target: Array, count: int) -> None:
+    """The first `count` records of one flat array into another."""
+    copy_bytes(np.int64(target.ctypes.data), np.int64(source.ctypes.data), count * source.itemsize)
+
+
+@register_jitable
+def with_room(array: Array, needed: int) -> Array:
+    """`array`, or a longer one that starts with the same records."""
+    if needed <= len(array):
+        return array
+    grown = np.empty(2 * needed, array.dtype)
+    copy_records(array, grown, len(array))
+    return grown
+
+
+@kernel
+def copy_worlds(plan: Array, worlds: Array) -> None:
+    """Each row of `plan` is (target, source, the source's stride, bytes in a world)."""
+    for row in range(len(plan)):
+        target, source, stride, size = plan[row, 0], plan[row, 1], plan[row, 2], plan[row, 3]
+        for world in worlds:
+            copy_bytes(target + world * size, source + world * stride, size)

@@ -1,0 +1,142 @@
+"""The tables that the bridge fills and an engine advances.
+
+Each collider or body has a slot, the same in every world, and tables are shaped (worlds, slots). A body's frame
+here is its mass frame: the origin is the centre of mass and the axes are the principal axes. A 2D body is a 3D
+one that stays at z = 0 and turns about Z.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+ABSENT, DYNAMIC, STATIC, KINEMATIC, PART = -1, 0, 1, 2, 3
+NO_SHAPE, SPHERE, BOX, CAPSULE, MESH = -1, 0, 1, 2, 3
+HINGE, SLIDER, FIXED, SPRING, BALL = range(5)
+MOTOR_OFF, MOTOR_TORQUE, MOTOR_VELOCITY, MOTOR_POSITION = range(4)
+THE_WORLD = -1  # as a joint's parent
+TOP_SPEED = 1e7  # a world with a faster body has blown up
+
+# What happened to a slot since the last step. A part's changes are marked on its body.
+MOVED, VELOCITY, RESHAPED, NEW = 1, 2, 4, 8
+# What happened to a world. FRESH: read everything again, and keep nothing of the past but what was RECALLED.
+CHANGED, JOINTS_CHANGED, FRESH, RECALLED = 1, 2, 4, 8
+
+
+def record(**fields: Any) -> np.dtype:
+    """A record type. A number n stands for n floats; anything else is a dtype."""
+    return np.dtype(
+        [
+            (name, kind) if not isinstance(kind, int) else (name, float) if kind == 1 else (name, float, kind)
+            for name, kind in fields.items()
+        ],
+        align=True,
+    )
+
+
+MOTION = record(position=3, orientation=4, angle=1, velocity=3, spin=3, force=3, torque=3)
+"""`angle` is the unwrapped 2D rotation. Force and torque act for the whole step, along world axes."""
+
+BODY = record(mass=1, inertia=3, damping=1, spin_damping=1)
+
+SHAPE = record(
+    kind=np.int32, mesh=np.int32, category=np.uint32, mask=np.uint32, sensor=np.int32, concave=np.int32,
+    size=3, radius=1, offset=3, turn=4, reach=1, friction=1, restitution=1,
+)  # fmt: skip
+"""A box of half-extents `size`, grown by `radius`; for a mesh, `size` is its scale. `offset` and `turn` place it
+in its body's frame, and it lies within `reach` of that place."""
+
+JOINT = record(
+    position=1, velocity=1, turn=4, spin=3, motor=1, target=1, max_force=1, gain=1,
+    parent_anchor=3, child_anchor=3, axis=3, rest=4, rest_angle=1, lower=1, upper=1,
+    damping=1, stiffness=1, rest_length=1, longest_substep=1,
+)  # fmt: skip
+"""The child is turned by `turn` after `rest` in the parent's frame, and spins at `spin` there. The bridge measures
+the first four fields after each step. Motor fields change without notice."""
+
+LINK = record(kind=np.int64, parent=np.int64, child=np.int64, in_tree=np.int64)
+"""Which bodies a joint joins. Tree joints come first, each after its parent's; the rest are springs or close loops."""
+
+CONTACT = record(world=np.int32, a=np.int32, b=np.int32, last=np.int32, point=3, normal=3, impulse=1)
+"""Shapes a and b touched, in the step's last substep if `last`. The normal points from a to b."""
+
+MESH_INFO = record(
+    first_point=np.int64, points=np.int64, hull_root=np.int64, surface_root=np.int64, planar=np.int64,
+    volume=1, centroid=3, covariance=9, extent=3,
+)  # fmt: skip
+BVH_NODE = record(low=3, high=3, skip=np.int32, first=np.int32, count=np.int32)
+
+
+class Geometry(NamedTuple):
+    """Every mesh and polygon of a world, indexed by mesh id."""
+
+    info: np.ndarray
+    points: np.ndarray  # (n, 3): hull vertices, or a polygon's corners counter-clockwise
+    nodes: np.ndarray  # bounding-volume trees in depth-first order; `skip` leads past a subtree
+    triangles: np.ndarray  # (n, 3, 3), in leaf order
+
+
+class Tables:
+    """All that an engine sees. When `revision` changes, any array may have been replaced or grown."""
+
+    def __init__(self, num_worlds: int, planar: bool, gravity: tuple[float, float, float], geometry: Geometry) -> None:
+        self.num_worlds, self.planar, self.geometry = num_worlds, planar, geometry
+        self.revision = 0
+        self.base_gravity = gravity
+        self.gravity = np.tile(np.array(gravity, float), (num_worlds, 1))
+        self.world_changes = np.full(num_worlds, FRESH, np.uint8)
+        self.changes = np.zeros((num_worlds, 0), np.uint8)
+        self.kinds = np.zeros((num_worlds, 0), np.int8)
+        self.motion = np.zeros((num_worlds, 0), MOTION)
+        self.bodies = np.zeros((num_worlds, 0), BODY)
+        self.shapes = np.zeros((num_worlds, 0), SHAPE)
+        self.joints = np.zeros((num_worlds, 0), JOINT)
+        self.links = np.zeros(0, LINK)
+        self.owners = np.zeros(0, np.int64)  # each slot's body: itself, unless it is a part
+        self.next_part = np.zeros(0, np.int64)  # from a body through its parts, to -1
+
+
+class Unsupported(Exception):
+    """An engine cannot simulate what stands in a slot, or in a joint's row."""
+
+    def __init__(self, message: str, slot: int | None = None, joint: int | None = None) -> None:
+        super().__init__(message)
+        self.slot, self.joint = slot, joint
+
+
+class Engine(ABC):
+    """Advances many worlds. A world's results may depend on nothing but that world's own rows and past."""
+
+    name: ClassVar[str]
+    has_meshes: ClassVar[bool] = True
+    client_id = -1
+
+    def __init__(self, tables: Tables, workers: int | None) -> None:
+        self.tables = tables
+
+    @classmethod
+    @abstractmethod
+    def bytes_needed(cls, num_worlds: int, slots: int) -> int:
+        """Roughly how much memory the engine itself will take."""
+
+    def check(self) -> None:  # noqa: B027
+        """Raise `Unsupported` for a layout that this engine cannot simulate."""
+
+    @abstractmethod
+    def step(self, dt: float, substeps: int) -> np.ndarray:
+        """Read the changes, advance by exactly `dt`, and write the `motion` of dynamic bodies.
+
+        Kinematic bodies start each step where the table has them; the bridge moves them on. Returns `CONTACT` rows,
+        grouped by world, valid until the next step. A pair may have many rows.
+        """
+
+    def memory(self, worlds: np.ndarray) -> dict[str, np.ndarray]:
+        """Solver state that a snapshot should carry."""
+        return {}
+
+    def recall(self, worlds: np.ndarray, memory: dict[str, np.ndarray]) -> None:  # noqa: B027
+        """Have FRESH worlds continue from `memory`."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release every client, thread and process. May be called again."""

@@ -1,0 +1,279 @@
+"""What users hold: controls, contact queries and the tick's stages, the same in 2D and 3D."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from keel_gym.compiled.jit import bind
+from keel_gym.ecs.world import Ref, Target, World
+from keel_gym.engines import engine_names
+from keel_gym.engines.protocol import DYNAMIC, STATIC
+from keel_gym.errors import PhysicsError
+from keel_gym.physics import ledger
+from keel_gym.physics.fields import LIMIT, TELEPORT, Dimension
+from keel_gym.physics.sensing import Senses
+from keel_gym.physics.simulation import Simulation
+from keel_gym.physics.transfer import add_wrench
+
+_WRENCH = np.eye(9)
+
+
+def as_key(target: Any) -> Any:
+    return target if target is None or isinstance(target, str | int | np.integer) else tuple(target)
+
+
+class Physics:
+    """The bridge between a world's columns and an engine.
+
+    Every value may be one number, or an array over the selected worlds. `physics[selection]` picks worlds as
+    `world[selection]` does.
+    """
+
+    dimension: ClassVar[Dimension]
+
+    def __init__(
+        self,
+        world: World,
+        gravity: Sequence[float] | None = None,
+        engine: str | None = None,
+        workers: int | None = None,
+        substeps: int | None = None,
+    ) -> None:
+        count = len(self.dimension.axes)
+        self.world = world
+        self.engine = engine_names(count)[0] if engine is None else engine
+        gravity = self.dimension.gravity[:count] if gravity is None else gravity
+        self.simulation = Simulation(world, self.dimension, gravity, self.engine, workers, substeps)
+        self.senses = Senses(self.simulation)
+
+    def __getitem__(self, selection: Any) -> Self:
+        return self.over(self.world[selection])
+
+    def over(self, world: World) -> Self:
+        """This bridge, seeing the worlds that `world` has selected."""
+        view = object.__new__(type(self))
+        view.__dict__.update(self.__dict__, world=world)
+        return view
+
+    # The tick's stages, in order. `world.tick` runs them all.
+
+    def sync_to_physics(self, world: World | None = None) -> None:
+        """Check what was written to the columns, and hand it to the engine."""
+        self.simulation.push()
+
+    def step(self, dt: float) -> None:
+        """Simulate exactly `dt` seconds, gathering the contacts of every substep."""
+        self.simulation.step(dt)
+
+    def sync_from_physics(self, world: World | None = None) -> None:
+        """Write the new poses and velocities to the columns."""
+        self.simulation.pull()
+
+    def _emit_collisions(self, world: World | None = None) -> None:
+        """Make the last step's contacts readable as events."""
+        self.simulation.emit()
+
+    @property
+    def connected(self) -> bool:
+        return self.simulation.connected
+
+    @property
+    def client_id(self) -> int:
+        """The first world's pybullet client, for debugging; -1 on other engines and once disconnected."""
+        return self.simulation.engine.client_id
+
+    def disconnect(self) -> None:
+        self.simulation.close()
+
+    cleanup = disconnect
+
+    # Gravity and orientation
+
+    @property
+    def gravity(self) -> np.ndarray:
+        """A copy of each selected world's gravity; `set_gravity` changes it."""
+        return self._read(self.simulation.tables.gravity[:, : len(self.dimension.axes)])
+
+    def set_gravity(self, *vector: Any) -> None:
+        self._expect(vector, self.dimension.axes, "set_gravity")
+        self.simulation.tables.gravity[self.world.indices, : len(vector)] = self._values(None, "gravity", vector)
+
+    def orientation(self, entity: Ref) -> np.ndarray:
+        """A body's exact orientation, as a quaternion (x, y, z, w)."""
+        self.simulation.push()
+        return self._read(self.simulation.layout.seen["orientation"][:, self.senses.slot(entity, body=True)])
+
+    def inertia(self, entity: Ref) -> np.ndarray:
+        """A dynamic body's three principal moments; in 2D, its one moment."""
+        self.simulation.push()
+        moments = self.simulation.tables.bodies["inertia"][:, self.senses.slot(entity, body=True)]
+        return self._read(moments[:, 2] if self.dimension.planar else moments)
+
+    # Contacts. Each side is an entity, or several, which adds an axis; b=None means anything.
+
+    def touched(self, a: Target, b: Target | None = None) -> Any:
+        """Whether they touched at any time in the last step."""
+        return self._ask(a, b, ledger.ASK_TOUCHED)
+
+    def touching(self, a: Target, b: Target | None = None) -> Any:
+        """Whether they touched in the last step's final substep."""
+        return self._ask(a, b, ledger.ASK_TOUCHING)
+
+    def began(self, a: Target, b: Target | None = None) -> Any:
+        """Whether they touched in the last step, and were not touching before it."""
+        return self._ask(a, b, ledger.ASK_BEGAN)
+
+    def ended(self, a: Target, b: Target | None = None) -> Any:
+        """Whether they parted in the last step. A quick bounce both begins and ends."""
+        return self._ask(a, b, ledger.ASK_ENDED)
+
+    def impulse(self, a: Target, b: Target | None = None) -> Any:
+        """The impulse along the normal between them, summed over the last step."""
+        return self._ask(a, b, ledger.ASK_IMPULSE)
+
+    def _ask(self, a: Any, b: Any, kind: int) -> Any:
+        if type(a) is not str or type(b) is not str:
+            a, b = as_key(a), as_key(b)
+        senses, world = self.senses, self.world
+        answer = senses.cached((a, b, kind), senses.question, a, b, kind).answer(self.simulation.ledger, world.indices)
+        return answer[0] if type(world.selection) is int else answer
+
+    # Rays
+
+    def lidar(self, entity: Ref, rays: Any, sees: Target | None = None, turning: bool = True) -> np.ndarray:
+        """Cast `rays`, one vector each, from a body. Gives each one's nearest hit as a share of its length, or 1.
+
+        Rays turn with the body and hit every solid shape but its own; `sees` names other targets, sensors too.
+        """
+        vectors = np.array(rays, float)
+        if vectors.ndim != 2 or vectors.shape[1] != len(self.dimension.axes) or not np.isfinite(vectors).all():
+            raise PhysicsError(f"rays must be rows of {len(self.dimension.axes)} finite numbers")
+        self.simulation.push()
+        sees = as_key(sees)
+        key = "lidar", entity, vectors.tobytes(), sees, turning
+        pad = (0, 0), (0, 3 - vectors.shape[1])
+        scan = self.senses.cached(key, lambda: self.senses.scanner(entity, np.pad(vectors, pad), sees, turning))
+        times = np.empty((self.world.num_worlds, len(vectors)))
+        scan(self.world.indices, times)
+        return times if self.world.shape else times[0]
+
+    def _raycast(self, start: Any, end: Any, width: float, share: str) -> list[Any]:
+        count = len(self.dimension.axes)
+        self._expect(start, self.dimension.axes, "a ray's start")
+        self._expect(end, self.dimension.axes, "a ray's end")
+        ends = self._values(None, "a ray", (*start, *[0.0] * (3 - count), *end, *[0.0] * (3 - count)))
+        if not 0 <= width <= LIMIT:
+            raise PhysicsError(f"a ray's radius must be finite and 0 or more, not {width}")
+        self.simulation.push()
+        hits = [
+            [
+                {"entity_id": entity, "point": tuple(point[:count]), "normal": tuple(normal[:count]), share: time}
+                for time, entity, point, normal in self.senses.ray_hits(world, row[:3], row[3:], float(width))
+            ]
+            for world, row in zip(self.world.indices.tolist(), ends)
+        ]
+        return hits if self.world.shape else hits[0]
+
+    # Controls
+
+    def pusher(self, entity: Ref, mix: np.ndarray, local: bool, at: Sequence[float] = (0, 0, 0)) -> Callable[..., None]:
+        """A compiled `(worlds, values, first)` that adds force, torque and point `values[:, first:] @ mix`."""
+        slot, tables = self.senses.slot(entity, body=True), self.simulation.tables
+        seen, mix = self.simulation.layout.seen, np.array(mix, float, order="C")
+        return bind(add_wrench, tables.motion, tables.kinds, seen, slot, mix, np.array(at, float), bool(local))
+
+    def _push(self, entity: Ref, name: str, columns: tuple[int, ...], parts: tuple[Any, ...], local: bool) -> None:
+        values = self._values(entity, name, parts)
+        if not self._postponed(entity, self._push, name, columns, parts, local):
+            self.simulation.push()
+            mix = _WRENCH[list(columns), : 9 if max(columns) > 5 else 6]
+            push = self.senses.cached((entity, columns, local), self.pusher, entity, mix, local)
+            push(self.world.indices, values, 0)
+
+    def _apply_force(self, entity: Ref, force: tuple[Any, ...], at: Sequence[Any] | None, local: bool) -> None:
+        columns = tuple(range(len(force)))
+        if at is not None:
+            self._expect(at, self.dimension.axes, "at")
+            columns, force = (*columns, *range(6, 6 + len(force))), (*force, *at)
+        self._push(entity, "force", columns, force, local)
+
+    def _apply_impulse(self, entity: Ref, impulse: tuple[Any, ...]) -> None:
+        values = self._values(entity, "impulse", impulse)
+        if self._postponed(entity, self._apply_impulse, impulse):
+            return
+        simulation, worlds = self.simulation, self.world.indices
+        simulation.push()
+        slot = self.senses.slot(entity, body=True)
+        values *= (simulation.tables.kinds[worlds, slot] == DYNAMIC)[:, None]
+        if slot in simulation.layout.jointed:
+            # Only the engine can share it between joined bodies, so it becomes a force for one tick.
+            simulation.layout.pending["impulse"][worlds, slot, : len(impulse)] += values
+            simulation.mirror.waiting = True
+        else:
+            seen = simulation.layout.seen
+            mass = np.maximum(seen["mass"][worlds, slot, None], 1e-300)
+            velocity = seen["velocity"][worlds, slot, : len(impulse)] + values / mass
+            self._write(entity, self.dimension.body, self.dimension.velocity, velocity)
+
+    def _set_rate(self, entity: Ref, fields: tuple[str, ...], parts: tuple[Any, ...]) -> None:
+        values = self._values(entity, "velocity", parts)
+        if not self._postponed(entity, self._set_rate, fields, parts):
+            self.senses.slot(entity, body=True)
+            column, row = self.world.store.place_of(entity, self.dimension.body)
+            static = column.fields["body_type"][self.world.indices, row] == STATIC
+            if static.any() and values[static].any():
+                who = self.world.store.describe(self.world.store.resolve(entity))
+                raise PhysicsError(f"{who}: a STATIC body cannot have a velocity; make its body_type KINEMATIC")
+            self._write(entity, self.dimension.body, fields, values)
+
+    def _teleport(self, entity: Ref, fields: tuple[str, ...], parts: tuple[Any, ...]) -> None:
+        values = self._values(entity, "pose", parts)
+        if not self._postponed(entity, self._teleport, fields, parts):
+            slot = self.senses.slot(entity, body=True)
+            self._write(entity, self.dimension.transform, fields, values)
+            self.simulation.mirror.mark(self.world.indices, slot, TELEPORT)
+
+    def _postponed(self, entity: Ref, control: Callable[..., None], *args: Any) -> bool:
+        """A control on an entity that is spawned but not flushed waits for the flush."""
+        store = self.world.store
+        if not self.connected:
+            raise RuntimeError("this physics has been disconnected")
+        entity = store.resolve(entity)
+        pending = store.is_pending(entity) and entity not in store.archetype_of
+        if pending:
+            store.commands.append(partial(control, entity, *args))
+        return pending
+
+    def _write(self, entity: Ref, cls: type, fields: tuple[str, ...], values: np.ndarray) -> None:
+        self.world.set(entity, cls, **dict(zip(fields, values.T if self.world.shape else values[0].tolist())))
+
+    def _read(self, table: np.ndarray) -> np.ndarray:
+        values = table[self.world.indices]
+        values.setflags(write=False)
+        return values if self.world.shape else values[0]
+
+    def _values(self, entity: Ref | None, name: str, parts: tuple[Any, ...]) -> np.ndarray:
+        """One row of finite numbers for each selected world."""
+        store, count = self.world.store, self.world.num_worlds
+        values = np.empty((count, len(parts)))
+        try:
+            for column, part in enumerate(parts):
+                if type(part) is not float and np.ndim(part) > 1:
+                    raise ValueError
+                values[:, column] = part
+        except (TypeError, ValueError):
+            problem = f": each part of {name} must be a number, or an array of shape ({count},), not {part!r}"
+        else:
+            if np.abs(values).max(initial=0.0) <= LIMIT:
+                return values
+            row = (np.abs(values) <= LIMIT).all(axis=1).argmin()
+            problem = f" in world {self.world.indices[row]}" if store.fixed else ""
+            problem += f": {name} must be finite and within 1e12 of zero, not {tuple(values[row].tolist())}"
+        raise PhysicsError(("physics" if entity is None else store.describe(store.resolve(entity))) + problem)
+
+    @staticmethod
+    def _expect(vector: Sequence[Any], axes: str, name: str) -> None:
+        if len(vector) != len(axes):
+            raise PhysicsError(f"{name} takes ({', '.join(axes)}), not {len(vector)} values")

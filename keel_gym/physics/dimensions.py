@@ -1,0 +1,118 @@
+"""The 2D and 3D faces of the bridge, and setting one up."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from keel_gym.ecs import Phase
+from keel_gym.ecs.world import Ref, Target, World
+from keel_gym.errors import PhysicsError
+from keel_gym.physics.bridge import Physics, as_key
+from keel_gym.physics.fields import PLANE, SPACE
+
+P = TypeVar("P", bound=Physics)
+
+
+class Physics2D(Physics):
+    dimension = PLANE
+
+    def set_position(self, entity: Ref, x: Any, y: Any) -> None:
+        """Teleport a body. A kinematic one sweeps nothing aside, as it would if its transform were written."""
+        self._teleport(entity, ("x", "y"), (x, y))
+
+    def set_rotation(self, entity: Ref, rotation: Any) -> None:
+        self._teleport(entity, PLANE.rotation, (rotation,))
+
+    def set_velocity(self, entity: Ref, vx: Any, vy: Any) -> None:
+        self._set_rate(entity, PLANE.velocity, (vx, vy))
+
+    def set_angular_velocity(self, entity: Ref, spin: Any) -> None:
+        self._set_rate(entity, PLANE.spin, (spin,))
+
+    def apply_impulse(self, entity: Ref, ix: Any, iy: Any) -> None:
+        """Change a dynamic body's momentum, at its centre of mass."""
+        self._apply_impulse(entity, (ix, iy))
+
+    def apply_force(self, entity: Ref, fx: Any, fy: Any, at: Sequence[Any] | None = None, local: bool = False) -> None:
+        """Push for the whole next tick, at the centre of mass or at a point. `local` uses the body's frame for both."""
+        self._apply_force(entity, (fx, fy), at, local)
+
+    def apply_torque(self, entity: Ref, torque: Any) -> None:
+        self._push(entity, "torque", (5,), (torque,), False)
+
+    def raycast_2d(self, start: Sequence[Any], end: Sequence[Any], radius: float = 0.0) -> list[Any]:
+        """Every solid body on the way, nearest first, as dicts of entity_id, point, normal and alpha."""
+        return self._raycast(start, end, radius, "alpha")
+
+    def overlap(self, a: Target, b: Target) -> Any:
+        """The area that two bodies of boxes and polygons share. A body's own parts must not overlap."""
+        self.simulation.push()
+        a, b, areas = as_key(a), as_key(b), np.empty(self.world.num_worlds)
+        self.senses.cached(("overlap", a, b), self.senses.overlapper, a, b)(self.world.indices, areas)
+        if areas.min(initial=0.0) < 0.0:
+            raise PhysicsError(f"overlap measures boxes and polygons, but {a!r} or {b!r} has a round shape")
+        return areas if self.world.shape else areas[0]
+
+
+class Physics3D(Physics):
+    dimension = SPACE
+
+    def set_position(self, entity: Ref, x: Any, y: Any, z: Any) -> None:
+        """Teleport a body. A kinematic one sweeps nothing aside, as it would if its transform were written."""
+        self._teleport(entity, ("x", "y", "z"), (x, y, z))
+
+    def set_rotation(self, entity: Ref, rot_x: Any, rot_y: Any, rot_z: Any) -> None:
+        self._teleport(entity, SPACE.rotation, (rot_x, rot_y, rot_z))
+
+    def set_velocity(self, entity: Ref, vx: Any, vy: Any, vz: Any) -> None:
+        self._set_rate(entity, SPACE.velocity, (vx, vy, vz))
+
+    def set_angular_velocity(self, entity: Ref, wx: Any, wy: Any, wz: Any) -> None:
+        self._set_rate(entity, SPACE.spin, (wx, wy, wz))
+
+    def apply_impulse(self, entity: Ref, ix: Any, iy: Any, iz: Any) -> None:
+        """Change a dynamic body's momentum, at its centre of mass."""
+        self._apply_impulse(entity, (ix, iy, iz))
+
+    def apply_force(
+        self, entity: Ref, fx: Any, fy: Any, fz: Any, at: Sequence[Any] | None = None, local: bool = False
+    ) -> None:
+        """Push for the whole next tick, at the centre of mass or at a point. `local` uses the body's frame for both."""
+        self._apply_force(entity, (fx, fy, fz), at, local)
+
+    def apply_torque(self, entity: Ref, tx: Any, ty: Any, tz: Any, local: bool = False) -> None:
+        self._push(entity, "torque", (3, 4, 5), (tx, ty, tz), local)
+
+    def raycast_3d(self, start: Sequence[Any], end: Sequence[Any]) -> list[Any]:
+        """Every solid body on the way, nearest first, as dicts of entity_id, point, normal and fraction."""
+        return self._raycast(start, end, 0.0, "fraction")
+
+
+def attach(cls: type[P], app: Any, *args: Any) -> P:
+    """Give an app, or a bare world, its one bridge of this kind, ticking in POST_UPDATE."""
+    world: World = getattr(app, "world", app)
+    physics = world.get_resource(cls)
+    if physics is None:
+        physics = cls(world, *args)
+        world.insert_resource(physics)
+        world.system(Phase.POST_UPDATE)(physics.simulation.tick)
+        if app is not world:
+            app.on_shutdown(physics.disconnect)
+    return physics
+
+
+def setup_physics_2d(
+    app: Any, gravity_x: float = 0.0, gravity_y: float = -980.0, *, workers: int | None = None,
+    substeps: int | None = None,
+) -> Physics2D:  # fmt: skip
+    """Add 2D physics to an app or a world. A second call returns the same bridge."""
+    return attach(Physics2D, app, (gravity_x, gravity_y), None, workers, substeps)
+
+
+def setup_physics_3d(
+    app: Any, gravity_y: float = -9.81, *, engine: str = "pybullet", workers: int | None = None,
+    substeps: int | None = None,
+) -> Physics3D:  # fmt: skip
+    """Add 3D physics to an app or a world. A second call returns the same bridge."""
+    return attach(Physics3D, app, (0.0, gravity_y, 0.0), engine, workers, substeps)

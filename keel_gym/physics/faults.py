@@ -1,0 +1,32 @@
+"""Combinations of fields that cannot be simulated: the codes that kernels return, and what each means."""
+
+(
+    OK, NO_MASS, NO_RADIUS, NO_SIZE, UNEVEN_SCALE, UNKNOWN_MESH, NO_MESHES, FLAT_MESH, BAD_INERTIA, MOVING_STATIC,
+    OFF_PLANE, TOO_LARGE, NO_AXIS, CROSSED_LIMITS, NOT_DRIVABLE, NOT_A_SPRING, CHILD_NOT_DYNAMIC, PULLED_APART,
+    MOVING_APART, NOT_POSABLE,
+) = range(20)  # fmt: skip
+FIRST_JOINT_FAULT = NO_AXIS
+
+MESSAGES = {
+    NO_MASS: "{body}.mass must be above 0 for a dynamic body; make the body STATIC or KINEMATIC instead",
+    NO_RADIUS: "{collider}.radius must be above 0 for this shape",
+    NO_SIZE: "{collider}: the fields that size this shape ({sizes}) must be above 0",
+    UNEVEN_SCALE: "{transform}: scale_x, scale_y and so on must be equal for a round shape or a compound body",
+    UNKNOWN_MESH: "{collider}.mesh_id names no {mesh} of this world; use the id that add_{mesh} returns",
+    NO_MESHES: '{collider}.shape_type is MESH, which this engine lacks; use engine="pybullet"',
+    FLAT_MESH: "{collider}.mesh_id names a flat mesh, which has no volume; only a STATIC body can use it",
+    BAD_INERTIA: "Inertia3D (xx, yy, zz, xy, xz, yz) must be positive definite",
+    MOVING_STATIC: "{body}: vel_x and the other velocities must be 0 for a STATIC body; make it KINEMATIC to move it",
+    OFF_PLANE: "CenterOfMass.z must be 0 in 2D",
+    TOO_LARGE: "{transform}: scale_x and so on make the shape larger than 1e5",
+    NO_AXIS: "{joint}: axis_x, axis_y and so on must not all be 0",
+    CROSSED_LIMITS: "{joint}.lower must not be above {joint}.upper, and both must leave a finite position",
+    NOT_DRIVABLE: "{joint}: motor, lower and upper need a HINGE or SLIDER, and damping one of those or a SPRING",
+    NOT_A_SPRING: "{joint}: stiffness and rest_length need joint_type SPRING; add a spring beside this joint",
+    CHILD_NOT_DYNAMIC: "{joint}.child must be a DYNAMIC body; swap parent and child",
+    PULLED_APART: "{joint}: the child's transform does not fit the joint's anchors, axis and rest rotation; "
+    "write the joint's position, or move the body that the chain hangs from",
+    MOVING_APART: "{joint}: the child's velocity is one that the joint forbids; write the joint's velocity, "
+    "set that of the body that the chain hangs from, or use apply_impulse",
+    NOT_POSABLE: "{joint}: position and velocity can only be written for a HINGE or SLIDER that closes no loop",
+}

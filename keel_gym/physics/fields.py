@@ -1,0 +1,195 @@
+"""How component fields map onto the bridge's own records, and which values each may take.
+
+2D and 3D components land in the same records, so nothing past this file is written twice.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from keel_gym import components as c
+from keel_gym.compiled.memory import kind_of
+from keel_gym.ecs import Pooled
+from keel_gym.ecs.component import schema_of
+from keel_gym.engines.protocol import MOVED, NEW, RESHAPED, VELOCITY, record
+
+# Further marks on a slot, between a write and the next push.
+TELEPORT, RELINK, MOTOR = 16, 32, 64
+# Which components a slot's entity has.
+HAS_BODY, HAS_COLLIDER, HAS_CENTER, HAS_INERTIA, IS_PART = 1, 2, 4, 8, 16
+
+SEEN = record(
+    position=3, euler=3, velocity=3, spin=3, orientation=4, mass_center=3, mass_frame=4,
+    scale=3, parent=1, part_of=1, mass=1, moment=1, damping=1, spin_damping=1, body_type=1,
+    shape_type=1, size=3, radius=1, segment_radius=1, friction=1, restitution=1, sensor=1, category=1, mask=1, mesh=1,
+    center=3, inertia=6, alive=1, generation=1,
+)  # fmt: skip
+"""An entity's fields as last read or written, which is how writes are noticed; then its exact orientation, and
+where its mass frame lies in its own."""
+
+JOINT_SEEN = record(
+    position=1, velocity=1, motor=1, target=1, max_force=1, gain=1, kind=1, parent=1, child=1, lower=1, upper=1,
+    damping=1, stiffness=1, rest_length=1, parent_anchor=3, child_anchor=3, axis=3, rest=3,
+)  # fmt: skip
+
+PENDING = record(sweeping=1, position=3, orientation=4, angle=1, impulse=3)
+"""Waits for the next step: where a kinematic body sweeps from, and the impulse on a jointed body."""
+
+PLACE = record(transform=np.int64, transform_stride=np.int64, body=np.int64, body_stride=np.int64)
+"""The addresses of an entity's pose and velocity in world 0, and the bytes from one world to the next."""
+
+RULE = record(offset=np.int64, kind=np.int64, word=np.int64, mark=np.int64, low=1, high=1)
+
+LIMIT = 1e12
+
+
+class Range(NamedTuple):
+    low: float
+    high: float
+    wording: str
+
+
+FINITE = Range(-LIMIT, LIMIT, "a finite number within 1e12 of zero")
+NOT_NEGATIVE = Range(0.0, LIMIT, "a finite number from 0 to 1e12")
+POSITIVE = Range(1e-12, LIMIT, "a finite number above 0")
+EXTENT = Range(0.0, 1e5, "a finite number from 0 to 1e5")
+SHARE = Range(0.0, 1.0, "from 0 to 1")
+BITS = Range(0, 2**32 - 1, "a whole number from 0 to 0xFFFFFFFF")
+ANY = Range(-math.inf, math.inf, "a number or infinity")
+UNLIMITED = Range(0.0, math.inf, "0 or more")
+NO_PARENT = Range(0, 0, "0, since a body moves in world space; use Part for a compound body, or a joint")
+
+
+def _one_of(choices: list) -> Range:
+    return Range(0, len(choices) - 1, "one of " + ", ".join(f"{each.name} ({each.value})" for each in choices))
+
+
+def _each(fields: str, target: str, allowed: Range, mark: int, first: int = 0) -> dict:
+    return {name: (target, first + index, allowed, mark) for index, name in enumerate(fields.split())}
+
+
+def _same(fields: str, allowed: Range, mark: int = RESHAPED) -> dict:
+    return {name: (name, 0, allowed, mark) for name in fields.split()}
+
+
+_BODY = _same("mass damping", NOT_NEGATIVE) | _same("body_type", _one_of(list(c.BodyType)))
+_COLLIDER = (
+    _same("radius", EXTENT)
+    | _same("friction sensor", NOT_NEGATIVE)
+    | _each("category_bits", "category", BITS, RESHAPED)
+    | _each("mask_bits", "mask", BITS, RESHAPED)
+    | _each("mesh_id", "mesh", NOT_NEGATIVE, RESHAPED)
+)
+_JOINT = (
+    _same("position", FINITE, MOVED)
+    | _same("velocity", FINITE, VELOCITY)
+    | _same("motor", _one_of(list(c.Motor)), MOTOR)
+    | _same("target", FINITE, MOTOR)
+    | _same("max_force", UNLIMITED, MOTOR)
+    | _same("gain", NOT_NEGATIVE, MOTOR)
+    | _same("parent child", ANY, RELINK)
+    | _same("lower upper", ANY)
+    | _same("damping stiffness rest_length", NOT_NEGATIVE)
+)
+_FIELDS: dict[type, dict[str, tuple[str, int, Range, int]]] = {
+    c.Transform2D: _each("x y", "position", FINITE, MOVED)
+    | _each("rotation", "euler", FINITE, MOVED, first=2)
+    | _each("scale_x scale_y", "scale", POSITIVE, RESHAPED),
+    c.Transform3D: _each("x y z", "position", FINITE, MOVED)
+    | _each("rot_x rot_y rot_z", "euler", FINITE, MOVED)
+    | _each("scale_x scale_y scale_z", "scale", POSITIVE, RESHAPED)
+    | _same("parent", NO_PARENT),
+    c.RigidBody2D: _BODY
+    | _same("moment", NOT_NEGATIVE)
+    | _each("vel_x vel_y", "velocity", FINITE, VELOCITY)
+    | _each("ang_vel", "spin", FINITE, VELOCITY, first=2),
+    c.RigidBody3D: _BODY
+    | _each("vel_x vel_y vel_z", "velocity", FINITE, VELOCITY)
+    | _each("ang_vel_x ang_vel_y ang_vel_z", "spin", FINITE, VELOCITY)
+    | _each("ang_damping", "spin_damping", NOT_NEGATIVE, RESHAPED),
+    c.Collider2D: _COLLIDER
+    | _same("shape_type", _one_of(list(c.ShapeType2D)))
+    | _same("segment_radius", EXTENT)
+    | _each("width height", "size", EXTENT, RESHAPED)
+    | _each("elasticity", "restitution", SHARE, RESHAPED),
+    c.Collider3D: _COLLIDER
+    | _same("shape_type", _one_of(list(c.ShapeType3D)))
+    | _each("size_x size_y size_z", "size", EXTENT, RESHAPED)
+    | _same("restitution", SHARE),
+    c.CenterOfMass: _each("x y z", "center", FINITE, RESHAPED),
+    c.Inertia3D: _each("xx yy zz xy xz yz", "inertia", FINITE, RESHAPED),
+    c.Part: _each("of", "part_of", ANY, RELINK),
+    Pooled: _same("alive", ANY, NEW) | _same("generation", ANY, NEW),
+    c.Joint2D: _JOINT
+    | _each("joint_type", "kind", _one_of(list(c.JointType)[:-1]), RELINK)
+    | _each("parent_x parent_y", "parent_anchor", FINITE, RESHAPED)
+    | _each("child_x child_y", "child_anchor", FINITE, RESHAPED)
+    | _each("axis_x axis_y", "axis", FINITE, RESHAPED)
+    | _each("rest_rotation", "rest", FINITE, RESHAPED, first=2),
+    c.Joint3D: _JOINT
+    | _each("joint_type", "kind", _one_of(list(c.JointType)), RELINK)
+    | _each("parent_x parent_y parent_z", "parent_anchor", FINITE, RESHAPED)
+    | _each("child_x child_y child_z", "child_anchor", FINITE, RESHAPED)
+    | _each("axis_x axis_y axis_z", "axis", FINITE, RESHAPED)
+    | _each("rest_rot_x rest_rot_y rest_rot_z", "rest", FINITE, RESHAPED),
+}
+
+
+def offset_of(dtype: np.dtype | None, field: str) -> int:
+    assert dtype is not None and dtype.fields is not None
+    return dtype.fields[field][1]
+
+
+class Reader:
+    """The rules for reading one component, as a table for compiled code."""
+
+    def __init__(self, cls: type) -> None:
+        dtype = schema_of(cls).dtype
+        assert dtype is not None
+        seen = JOINT_SEEN if cls in (c.Joint2D, c.Joint3D) else SEEN
+        self.names = list(_FIELDS[cls])
+        self.ranges = [allowed for _, _, allowed, _ in _FIELDS[cls].values()]
+        rules = [
+            (offset_of(dtype, name), kind_of(dtype[name]), offset_of(seen, target) // 8 + index, mark, *allowed[:2])
+            for name, (target, index, allowed, mark) in _FIELDS[cls].items()
+        ]
+        self.rules = np.array(rules, RULE)
+
+
+READERS = {cls: Reader(cls) for cls in _FIELDS}
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """The components and field names of 2D or of 3D."""
+
+    axes: str
+    transform: type
+    body: type
+    collider: type
+    joint: type
+    event: type
+    rotation: tuple[str, ...]
+    spin: tuple[str, ...]
+    restitution: str
+    gravity: tuple[float, float, float]
+
+    @property
+    def planar(self) -> bool:
+        return len(self.axes) == 2
+
+    @property
+    def velocity(self) -> tuple[str, ...]:
+        return tuple(f"vel_{axis}" for axis in self.axes)
+
+
+PLANE = Dimension(
+    "xy", c.Transform2D, c.RigidBody2D, c.Collider2D, c.Joint2D, c.CollisionEvent2D,
+    ("rotation",), ("ang_vel",), "elasticity", (0.0, -980.0, 0.0),
+)  # fmt: skip
+SPACE = Dimension(
+    "xyz", c.Transform3D, c.RigidBody3D, c.Collider3D, c.Joint3D, c.CollisionEvent3D,
+    ("rot_x", "rot_y", "rot_z"), ("ang_vel_x", "ang_vel_y", "ang_vel_z"), "restitution", (0.0, -9.81, 0.0),
+)  # fmt: skip

@@ -1,0 +1,134 @@
+"""Questions about a simulation, compiled once for each set of entities: contacts, rays and overlaps."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from keel_gym.compiled.jit import bind
+from keel_gym.engines.laws import MAX_CORNERS
+from keel_gym.engines.protocol import DYNAMIC, SPRING
+from keel_gym.errors import PhysicsError
+from keel_gym.physics.fields import HAS_COLLIDER
+from keel_gym.physics.ledger import Question
+from keel_gym.physics.overlap import shared_area
+from keel_gym.physics.rays import MISS, cast_one, scan
+from keel_gym.physics.simulation import Simulation
+
+
+class Senses:
+    """Turns entities into slots, and keeps what was compiled for them until the layout changes."""
+
+    def __init__(self, simulation: Simulation) -> None:
+        self.simulation, self.store = simulation, simulation.world.store
+        self._cache: dict[Any, Any] = {}
+        self._revision = -1
+
+    def cached(self, key: Any, build: Callable[..., Any], *args: Any) -> Any:
+        simulation = self.simulation
+        if not self.store.fixed or self._revision != simulation.tables.revision:
+            simulation.mirror.follow_layout()
+            if self._revision != simulation.tables.revision or len(self._cache) > 4096:
+                self._cache, self._revision = {}, simulation.tables.revision
+        found = self._cache.get(key)
+        if found is None:
+            found = self._cache[key] = build(*args)
+        return found
+
+    def slot(self, entity: Any, body: bool = False) -> int:
+        self.simulation.mirror.follow_layout()
+        entity = self.store.resolve(entity)
+        slot = self.simulation.layout.slot_of.get(entity)
+        if slot is None:
+            d, who = self.simulation.dimension, self.store.describe(entity)
+            if entity in self.store.archetype_of:
+                needs = f"{d.transform.__name__}, {d.body.__name__} and {d.collider.__name__}"
+                raise PhysicsError(f"{who} is not a physics body; it needs {needs}")
+            cure = "call world.flush() first" if self.store.is_pending(entity) else "it may have been despawned"
+            raise PhysicsError(f"{who} is not in the world; {cure}")
+        if body and self.simulation.tables.owners[slot] != slot:
+            raise PhysicsError(f"{self.store.describe(entity)} is a Part; name the body that it belongs to")
+        return slot
+
+    def slots(self, target: Any) -> list[int]:
+        return [self.slot(entity) for entity in self.store.members(target) or (target,)]
+
+    def shapes(self, target: Any) -> np.ndarray:
+        """The slots of some entities and of their parts."""
+        slots, owners = self.slots(target), self.simulation.tables.owners
+        return np.union1d(slots, np.flatnonzero(np.isin(owners, slots)))
+
+    def question(self, a: Any, b: Any, kind: int) -> Question:
+        self.simulation.push()
+        owners = self.simulation.tables.owners
+        places, shape = [], []
+        for target in (a, b):
+            place = np.full(len(owners), 0 if target is None else -1)
+            if target is not None:
+                slots = self.slots(target)
+                if len(set(slots)) < len(slots):
+                    raise ValueError(f"{target!r} names an entity twice")
+                place[slots] = np.arange(len(slots))
+                shape += [len(slots)] if self.store.members(target) else []
+            places.append(place)
+        self._refuse_the_impossible(a, b)
+        first, second = places
+        return Question(first, second, tuple(shape), int(second.max()) + 1, kind, self.simulation.layout.entities)
+
+    def _refuse_the_impossible(self, a: Any, b: Any) -> None:
+        tables, layout = self.simulation.tables, self.simulation.layout
+        seen, owners = layout.seen, tables.owners
+        sides = []
+        for target in (a, b):
+            slots = np.arange(len(owners)) if target is None else self.shapes(target)
+            sides.append(slots[layout.traits[slots] & HAS_COLLIDER != 0])
+            for slot in [] if target is None else self.slots(target):
+                self.slot(int(layout.entities[slot]), body=not seen["sensor"][:, slot].any())
+        if b is None and not self.store.fixed:
+            return
+        first, second = sides[0][:, None], sides[1][None, :]
+        dynamic = (seen["body_type"][:, owners] == DYNAMIC).any(axis=0)
+        category, mask = (np.bitwise_or.reduce(seen[name].astype(np.int64)) for name in ("category", "mask"))
+        apart = owners[first] != owners[second]
+        for kind, parent, child, _ in tables.links.tolist():
+            if kind != SPRING:
+                apart &= ~(np.isin(owners[first], (parent, child)) & np.isin(owners[second], (parent, child)))
+        possible = np.ones_like(apart)
+        for holds, reason in (
+            (dynamic[first] | dynamic[second], "neither is DYNAMIC; make one of them so"),
+            (apart, "they are one body, or a joint joins them"),
+            ((category[first] & mask[second] != 0) & (category[second] & mask[first] != 0), "their filters differ"),
+        ):
+            possible &= holds
+            if not possible.any():
+                raise PhysicsError(f"{a!r} and {'the rest' if b is None else repr(b)} can never touch: {reason}")
+
+    def _scene(self) -> tuple[Any, ...]:
+        tables = self.simulation.tables
+        return tables.shapes, tables.motion, tables.owners, tables.geometry
+
+    def ray_hits(self, world: int, start: np.ndarray, end: np.ndarray, width: float) -> list[tuple[Any, ...]]:
+        """(share of the way, entity, point, normal) for each body that the ray hits, nearest first."""
+        tables = self.simulation.tables
+        times, normals = np.full((len(tables.owners), 1), np.nextafter(1.0, MISS)), np.zeros((len(tables.owners), 3))
+        cast = self.cached("ray", lambda: bind(cast_one, *self._scene(), tables.planar))
+        cast(world, start, (end - start)[None], width, np.empty((MAX_CORNERS, 2)), times, normals)
+        hits: dict[int, tuple[Any, ...]] = {}
+        for time, slot in sorted((times[slot, 0].item(), slot) for slot in np.flatnonzero(times <= 1.0)):
+            entity = int(self.simulation.layout.entities[tables.owners[slot]])
+            point = start + (end - start) * time - normals[slot] * width
+            hits.setdefault(entity, (time, entity, point.tolist(), normals[slot].tolist()))
+        return list(hits.values())
+
+    def scanner(self, entity: Any, rays: np.ndarray, sees: Any, turning: bool) -> Callable[..., None]:
+        simulation, slot = self.simulation, self.slot(entity, body=True)
+        owners = simulation.tables.owners
+        targets = np.arange(len(owners)) if sees is None else self.shapes(sees)
+        return bind(
+            scan, *self._scene(), simulation.tables.planar, simulation.layout.seen, slot,
+            targets[owners[targets] != slot], sees is not None, rays, turning, np.empty_like(rays),
+            np.empty((MAX_CORNERS, 2)), np.empty(3),
+        )  # fmt: skip
+
+    def overlapper(self, a: Any, b: Any) -> Callable[..., None]:
+        return bind(shared_area, *self._scene(), self.shapes(a), self.shapes(b), np.empty((3, 2 * MAX_CORNERS, 2)))

@@ -1,0 +1,194 @@
+"""The tick: push what changed, step the engine, gather contacts, pull the state back."""
+
+import math
+import operator
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from keel_gym.components import RobotLink
+from keel_gym.ecs import World
+from keel_gym.engines import engine_class
+from keel_gym.engines.protocol import FRESH, KINEMATIC, NEW, STATIC, Engine, Unsupported
+from keel_gym.errors import BlowUpError, PhysicsError
+from keel_gym.physics.fields import LIMIT, Dimension
+from keel_gym.physics.ledger import THIS_TICK, TOUCHED, Ledger
+from keel_gym.physics.mirror import Mirror
+
+SUBSTEP_RATE = 240
+MAX_DEFAULT_SUBSTEPS = 10
+MAX_SUBSTEPS = 1000
+
+
+def _count(name: str, value: int | None, most: int) -> int | None:
+    if value is not None and (isinstance(value, float | str) or not 1 <= operator.index(value) <= most):
+        raise ValueError(f"{name} must be a whole number from 1 to {most}, or None to choose for itself, not {value!r}")
+    return value
+
+
+class Simulation:
+    """One engine advancing the bodies of one world, or of one batch of worlds."""
+
+    def __init__(
+        self, world: World, dimension: Dimension, gravity: Any, engine: str, workers: int | None, substeps: int | None
+    ) -> None:
+        cls = engine_class(engine, len(dimension.axes))
+        pull = np.array(gravity, float)
+        if pull.shape != (len(dimension.axes),) or not (np.abs(pull) <= LIMIT).all():
+            raise PhysicsError(f"gravity must be {len(dimension.axes)} finite numbers, not {gravity}")
+        x, y, z, *_ = *pull.tolist(), 0.0
+        self.world, self.dimension = world, dimension
+        self.substeps = _count("substeps", substeps, MAX_SUBSTEPS)
+        self.mirror = Mirror(world, dimension, (x, y, z), cls.has_meshes)
+        self.tables, self.layout = self.mirror.tables, self.mirror.layout
+        self.ledger = Ledger(self.tables.num_worlds)
+        self.engine: Engine = cls(self.tables, _count("workers", workers, 1024))
+        self.connected = True
+        self.continuing = False  # whether the next tick belongs to the same env step as the last
+        self._checked = self._checked_layout = -1
+        self._longest_substep = self._planned_substep = math.inf
+        self._warned = world.store.fixed  # a batch refuses questions about such pairs instead
+        self._stepped = 0.0
+
+    def __reduce__(self) -> Any:
+        raise TypeError("physics holds engine memory and cannot be copied or pickled; use get_state or Scene.save")
+
+    def push(self) -> None:
+        self.mirror.push()
+        if self.mirror.reshapes != self._checked:
+            self._check()
+            self._checked = self.mirror.reshapes
+
+    def step(self, dt: float) -> None:
+        if not self.connected:
+            raise RuntimeError("this physics has been disconnected")
+        if not 0.0 <= dt < math.inf:
+            raise ValueError(f"dt must be a finite number of seconds, 0 or more, not {dt}")
+        self.pull()
+        self.push()
+        if dt > 0.0:
+            dt = float(dt)
+            substeps = self.substeps or max(
+                min(math.ceil(dt * SUBSTEP_RATE - 1e-9), MAX_DEFAULT_SUBSTEPS),
+                min(math.ceil(dt / self._planned_substep), MAX_SUBSTEPS),
+                1,
+            )
+            if dt > substeps * self._longest_substep * (1 + 1e-9):
+                raise self._too_stiff(dt, substeps)
+            self.mirror.release(dt)
+            try:
+                rows = self.engine.step(dt, substeps)
+            except BaseException:  # some worlds may have moved on: take all of them back to their columns
+                self.restore(self.mirror.everywhere, {})
+                raise
+            self.ledger.record(rows, not self.continuing, self.layout.entities, self.tables)
+            self._stepped = dt
+
+    def pull(self) -> None:
+        if not self._stepped:
+            return
+        dt, self._stepped = self._stepped, 0.0
+        if self.mirror.pull(dt):
+            worlds = np.flatnonzero((self.mirror.blown >= 0) & ~self.world.store.ignored).tolist()
+            if worlds:
+                who = self.mirror.describe(self.layout.entities[self.mirror.blown[worlds[0]]], worlds[0])
+                raise BlowUpError(
+                    f"{who} blew up: its speed passed 1e7, its position 1e12, or one is no longer a number. That world "
+                    "keeps its state from before the tick; lower its forces and speeds, or use more substeps",
+                    tuple(worlds),
+                )
+
+    def emit(self, whole_step: bool = False) -> None:
+        """Offer the contacts as events, which are only built if someone reads them."""
+        self.world.schedule.event_sources[self.dimension.event] = lambda: self._events(whole_step)
+
+    def tick(self, world: World, dt: float) -> None:
+        self.step(dt)
+        if dt > 0.0:
+            self.emit()
+            self.pull()
+
+    def close(self) -> None:
+        self.connected = False
+        self.engine.close()
+
+    def _events(self, whole_step: bool) -> Iterator[Any]:
+        ledger, event = self.ledger, self.dimension.event
+        flag, impulse = (TOUCHED, "impulse") if whole_step else (THIS_TICK, "tick_impulse")
+        chosen = ledger.held(self.mirror.everywhere) & (ledger.entries["flags"] & flag != 0)
+        entries = ledger.entries[chosen]
+        vectors = entries["normal"][:, :2].T if self.dimension.planar else [*entries["point"].T, *entries["normal"].T]
+        columns = [entries["a"], entries["b"], *vectors, entries[impulse], np.nonzero(chosen)[0]]
+        return map(event, *(column.tolist() for column in columns))
+
+    def _check(self) -> None:
+        """What depends on the engine or on several bodies, after anything was reshaped."""
+        tables, layout, store = self.tables, self.layout, self.world.store
+        if self._checked_layout != tables.revision or not store.fixed:
+            robots = self.world.query(RobotLink).entities() if not self.engine.has_meshes else []
+            if robots:
+                raise PhysicsError(f'{store.describe(robots[0])} comes from a URDF, which needs engine="pybullet"')
+            try:
+                self.engine.check()
+            except Unsupported as error:
+                entity = layout.entities[error.slot] if error.joint is None else layout.joint_entities[error.joint]
+                raise PhysicsError(f"{store.describe(int(entity))}: {error}") from None
+        if layout.joint_entities or not store.fixed:
+            self._longest_substep = float(tables.joints["longest_substep"].min(initial=math.inf))
+            if self._checked_layout != tables.revision or not store.fixed:
+                # A batch decides once, so that no world's substeps depend on another's joints.
+                self._planned_substep = self._longest_substep
+        self._checked_layout = tables.revision
+        if not self._warned:
+            kinematic, static = (np.count_nonzero(tables.kinds == kind) for kind in (KINEMATIC, STATIC))
+            if kinematic > 1 or (kinematic and static):
+                self._warned = True
+                warnings.warn(
+                    "KINEMATIC/KINEMATIC and KINEMATIC/STATIC pairs pass through each other and emit no collision "
+                    "events; make one of a pair DYNAMIC if you need them",
+                    UserWarning,
+                    stacklevel=2,
+                )
+
+    def _too_stiff(self, dt: float, substeps: int) -> PhysicsError:
+        world, index = np.unravel_index(self.tables.joints["longest_substep"].argmin(), self.tables.joints.shape)
+        return PhysicsError(
+            f"{self.mirror.describe(self.layout.joint_entities[index], int(world))}: {self.dimension.joint.__name__}"
+            f".stiffness or damping is too high for {substeps} substeps; lower it, make its bodies heavier, "
+            f"or set substeps={math.ceil(dt / self._longest_substep)}"
+        )
+
+    # Resets and snapshots
+
+    def resettable(self) -> list[np.ndarray]:
+        """The arrays over worlds that, copied back with the columns, restart a world."""
+        t, layout = self.tables, self.layout
+        return [
+            layout.seen, layout.pending, layout.marks, layout.joint_seen, layout.joint_marks, t.motion, t.bodies,
+            t.shapes, t.kinds, t.joints, t.gravity, t.changes, t.world_changes,
+        ]  # fmt: skip
+
+    def exact_state(self) -> dict[str, np.ndarray]:
+        """What the columns cannot express, as views over all worlds."""
+        return {
+            "motion": self.tables.motion,
+            "orientation": self.layout.seen["orientation"],
+            "pending": self.layout.pending,
+            "gravity": self.tables.gravity,
+        }
+
+    def restore(self, worlds: np.ndarray, state: dict[str, np.ndarray], newborn: Any = 0) -> None:
+        """Restart the engine's worlds from their columns, made exact by `state`."""
+        mirror = self.mirror
+        self._stepped, self.continuing = 0.0, False
+        mirror.mark(worlds, slice(None), NEW)
+        mirror.push(verbatim=True)
+        views = self.exact_state()
+        for name, values in state.items():
+            views[name][worlds] = values
+        mirror.measure_joints(worlds, 0.0)
+        mirror.waiting = True
+        self.tables.changes[worlds] = newborn
+        self.tables.world_changes[worlds] = FRESH

@@ -1,0 +1,227 @@
+"""The compiled loops that carry bodies from the columns to the engine's tables and back."""
+
+from keel_gym.compiled.jit import Array, Record, inline, kernel
+from keel_gym.compiled.memory import read_number
+from keel_gym.compiled.vectors import (
+    ZERO, add, add_scaled, compose, cross, dot, from_axis, from_euler, inverse, length, normalized, put, quat, rotate,
+    scale, sub, to_rotation_vector, unit, vec,
+)  # fmt: skip
+from keel_gym.engines.protocol import (
+    ABSENT, CHANGED, DYNAMIC, FRESH, KINEMATIC, MOVED, NEW, NO_SHAPE, PART, RESHAPED, STATIC, TOP_SPEED, VELOCITY,
+)  # fmt: skip
+from keel_gym.physics import faults
+from keel_gym.physics.fields import HAS_BODY, IS_PART, LIMIT, TELEPORT
+from keel_gym.physics.mass import shape_body
+from keel_gym.physics.poses import place, publish, write_columns
+
+_Z = (0.0, 0.0, 1.0)
+
+
+@kernel
+def read_column(
+    address: int, stride: int, row_size: int, slots: Array, rules: Array, seen: Array, marks: Array, edited: Array,
+    worlds: Array,
+) -> tuple[int, int, int, int]:  # fmt: skip
+    """Note what differs from `seen`. Returns all marks made, then the rule, world and row of a bad value, if any."""
+    all_marks = 0
+    for world in worlds:
+        for row in range(len(slots)):
+            slot, start = slots[row], address + world * stride + row * row_size
+            if slot < 0:
+                continue
+            for index in range(len(rules)):
+                rule = rules[index]
+                value = read_number(start + rule.offset, rule.kind)
+                if value != seen[world, slot, rule.word]:
+                    if not rule.low <= value <= rule.high:
+                        return all_marks, index, world, row
+                    seen[world, slot, rule.word] = value
+                    marks[world, slot] |= rule.mark
+                    all_marks |= rule.mark
+                    edited[world] = True
+    return all_marks, -1, 0, 0
+
+
+@inline
+def _copy_pose(source: Record, target: Record) -> None:
+    put(target.position, vec(source.position))
+    put(target.orientation, quat(source.orientation))
+    target.angle = source.angle
+
+
+@kernel
+def push_bodies(
+    seen: Array, marks: Array, pending: Array, places: Array, traits: Array, owners: Array, next_part: Array,
+    motion: Array, bodies: Array, shapes: Array, kinds: Array, changes: Array, world_changes: Array, edited: Array,
+    meshes: Array, planar: bool, has_meshes: bool, worlds: Array, teleport: bool,
+) -> tuple[int, int, int]:  # fmt: skip
+    """Bring the tables in line with what was noted. Returns a fault, its world and its slot."""
+    for world in worlds:
+        if not edited[world]:
+            continue
+        for slot in range(len(traits)):
+            if traits[slot] & IS_PART and marks[world, slot]:
+                marks[world, owners[slot]] |= RESHAPED
+                kinds[world, slot] = PART
+        for slot in range(len(traits)):
+            if not marks[world, slot] or not traits[slot] & HAS_BODY:
+                continue
+            fields, body, waiting = seen[world, slot], motion[world, slot], pending[world, slot]
+            kind, was = int(fields.body_type), kinds[world, slot]
+            if kind == STATIC and (vec(fields.velocity) != ZERO or vec(fields.spin) != ZERO):
+                if marks[world, slot] & (VELOCITY | NEW):
+                    return faults.MOVING_STATIC, world, slot
+                put(fields.velocity, ZERO)  # it has just been frozen
+                put(fields.spin, ZERO)
+                write_columns(fields, places[slot], world, planar)
+            if marks[world, slot] & NEW:
+                marks[world, slot] |= RESHAPED
+                put(body.force, ZERO)
+                put(body.torque, ZERO)
+                put(waiting.impulse, ZERO)
+            if teleport or kind != KINEMATIC or was != KINEMATIC or marks[world, slot] & NEW:
+                marks[world, slot] |= TELEPORT
+            mark = marks[world, slot]
+            center, frame = vec(fields.mass_center), quat(fields.mass_frame)
+            if mark & RESHAPED:
+                fault, culprit = shape_body(
+                    slot, seen[world], bodies[world, slot], shapes[world], traits, next_part, meshes, planar, has_meshes
+                )
+                if fault:
+                    return fault, world, culprit
+                kinds[world, slot] = kind if fields.alive else ABSENT
+                part = slot
+                while part >= 0 and not fields.alive:
+                    shapes[world, part].kind = NO_SHAPE
+                    part = next_part[part]
+            if mark & TELEPORT:
+                waiting.sweeping = 0.0
+            elif mark & MOVED and not waiting.sweeping:
+                waiting.sweeping = 1.0
+                _copy_pose(body, waiting)
+            if mark & (MOVED | NEW):
+                put(fields.orientation, from_euler(vec(fields.euler)))
+            if mark & (MOVED | NEW) or center != vec(fields.mass_center) or frame != quat(fields.mass_frame):
+                place(body, fields)
+                changes[world, slot] |= MOVED
+            put(body.velocity, vec(fields.velocity))
+            put(body.spin, vec(fields.spin))
+            changes[world, slot] |= mark & (VELOCITY | RESHAPED | NEW)
+            world_changes[world] |= CHANGED
+    return faults.OK, 0, 0
+
+
+@kernel
+def clear_marks(marks: Array, joint_marks: Array, edited: Array, worlds: Array) -> None:
+    for world in worlds:
+        if edited[world]:
+            edited[world] = False
+            for slot in range(marks.shape[1]):
+                marks[world, slot] = 0
+            for index in range(joint_marks.shape[1]):
+                joint_marks[world, index] = 0
+
+
+@inline
+def _advance(body: Record, dt: float, planar: bool) -> None:
+    put(body.position, add_scaled(vec(body.position), vec(body.velocity), dt))
+    spin = vec(body.spin)
+    if spin != ZERO:
+        body.angle += spin[2] * dt
+        turned = normalized(compose(from_axis(unit(spin), length(spin) * dt), quat(body.orientation)))
+        put(body.orientation, from_axis(_Z, body.angle) if planar else turned)
+
+
+@kernel
+def release_pending(pending: Array, motion: Array, kinds: Array, planar: bool, dt: float) -> None:
+    """Turn waiting impulses into forces, and written kinematic poses into the velocities that reach them."""
+    for world in range(kinds.shape[0]):
+        for slot in range(kinds.shape[1]):
+            waiting, body = pending[world, slot], motion[world, slot]
+            if kinds[world, slot] == DYNAMIC and vec(waiting.impulse) != ZERO:
+                put(body.force, add_scaled(vec(body.force), vec(waiting.impulse), 1.0 / dt))
+                put(waiting.impulse, ZERO)
+            elif kinds[world, slot] == KINEMATIC and waiting.sweeping:
+                _advance(body, dt, planar)
+                turn = to_rotation_vector(compose(quat(body.orientation), inverse(quat(waiting.orientation))))
+                put(body.velocity, scale(sub(vec(body.position), vec(waiting.position)), 1.0 / dt))
+                put(body.spin, scale(turn, 1.0 / dt))
+                _copy_pose(waiting, body)
+
+
+@inline
+def _is_sound(body: Record) -> bool:
+    position, velocity, spin, q = vec(body.position), vec(body.velocity), vec(body.spin), quat(body.orientation)
+    far = dot(position, position) + q[3] * q[3] + body.angle * body.angle
+    return far <= LIMIT * LIMIT and dot(velocity, velocity) + dot(spin, spin) <= TOP_SPEED * TOP_SPEED
+
+
+@kernel
+def pull_bodies(
+    seen: Array, pending: Array, places: Array, motion: Array, kinds: Array, changes: Array, world_changes: Array,
+    blown: Array, planar: bool, dt: float,
+) -> int:  # fmt: skip
+    """Write moving bodies to their columns. A world that blew up goes back to them instead; returns how many did."""
+    count = 0
+    for world in range(kinds.shape[0]):
+        culprit = -1
+        for slot in range(kinds.shape[1]):
+            changes[world, slot] = 0
+            if kinds[world, slot] == DYNAMIC and not _is_sound(motion[world, slot]):
+                culprit = slot
+        blown[world] = culprit
+        world_changes[world] = FRESH if culprit >= 0 else 0
+        count += culprit >= 0
+        for slot in range(kinds.shape[1]):
+            kind = kinds[world, slot]
+            if kind != DYNAMIC and kind != KINEMATIC:
+                continue
+            body, fields = motion[world, slot], seen[world, slot]
+            put(body.force, ZERO)
+            put(body.torque, ZERO)
+            if culprit >= 0 or (kind == KINEMATIC and pending[world, slot].sweeping):
+                pending[world, slot].sweeping = 0.0
+                place(body, fields)
+                put(body.velocity, vec(fields.velocity))
+                put(body.spin, vec(fields.spin))
+            if culprit >= 0:
+                continue
+            if kind == KINEMATIC:
+                _advance(body, dt, planar)
+            elif planar:
+                put(body.orientation, from_axis(_Z, body.angle))
+            publish(body, fields, places[slot], world, planar)
+    return count
+
+
+@kernel
+def add_wrench(
+    motion: Array, kinds: Array, seen: Array, slot: int, mix: Array, at: Array, local: bool, worlds: Array,
+    values: Array, first: int,
+) -> None:  # fmt: skip
+    """Add `values[:, first:] @ mix` to a dynamic body.
+
+    The columns of `mix` are force, torque and perhaps the force's point, counted from `at`. With `local`, all
+    are in the entity's frame.
+    """
+    for index in range(len(worlds)):
+        world = worlds[index]
+        if kinds[world, slot] != DYNAMIC:
+            continue
+        force, torque, point = ZERO, ZERO, vec(at)
+        for k in range(len(mix)):
+            value = values[index, first + k]
+            force = add_scaled(force, (mix[k, 0], mix[k, 1], mix[k, 2]), value)
+            torque = add_scaled(torque, (mix[k, 3], mix[k, 4], mix[k, 5]), value)
+            if mix.shape[1] > 6:
+                point = add_scaled(point, (mix[k, 6], mix[k, 7], mix[k, 8]), value)
+        body = motion[world, slot]
+        if local:
+            fields = seen[world, slot]
+            turn = quat(fields.orientation)
+            force, torque = rotate(turn, force), rotate(turn, torque)
+            point = add(vec(fields.position), rotate(turn, point))
+        if mix.shape[1] > 6:
+            torque = add(torque, cross(sub(point, vec(body.position)), force))
+        put(body.force, add(vec(body.force), force))
+        put(body.torque, add(vec(body.torque), torque))
