@@ -1,0 +1,195 @@
+"""Turning bodies and joints into pybullet bodies.
+
+Static shapes, and lone spheres and boxes, are plain rigid bodies, which bounce and tumble best. All else is a
+multibody: one link for each jointed body, and one massless link for each further shape of a compound.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keel_gym.compiled.vectors import IDENTITY, ZERO, Quat, Vec, add, compose, inverse, rotate, scale, unrotate
+from keel_gym.engines.bullet.client import Client, bullet
+from keel_gym.engines.protocol import BALL, BOX, CAPSULE, DYNAMIC, FIXED, HINGE, KINEMATIC, MESH, SLIDER, SPHERE, Geometry
+
+# pybullet has no kinematic bodies, so ours are dynamic and too heavy to notice a push.
+IMMOVABLE_MASS = 2.0**50
+MAX_LINKS = 127
+UNLIMITED = 1e12
+# Up to here 1 - exp(-d) keeps its digits, and pybullet's own damping of rigid bodies follows our law.
+NATIVE_DAMPING = 15.0
+_JOINT_TYPES = {HINGE: 0, SLIDER: 1, BALL: 2, FIXED: 4}
+_Y_FOR_Z = (-math.sqrt(0.5), 0.0, 0.0, math.sqrt(0.5))  # pybullet's capsules lie along Z
+
+
+class Form(NamedTuple):
+    """A shape's geometry, placed in its link's frame."""
+
+    slot: int
+    kind: int
+    mesh: int
+    concave: int
+    size: Vec
+    radius: float
+    offset: Vec
+    turn: Quat
+
+
+class Link(NamedTuple):
+    """A link's frame has its body's principal axes, and its origin at its joint."""
+
+    body: int  # the slot whose mass it carries, or -1
+    form: Form | None
+    parent: int = -1
+    joint: int = -1  # its row in the joint table
+    kind: int = FIXED
+    origin: Vec = ZERO
+    rest: Quat = IDENTITY
+    axis: Vec = (0.0, 0.0, 1.0)
+    center: Vec = ZERO
+    limits: tuple[float, float] = (-math.inf, math.inf)
+
+
+class Plan(NamedTuple):
+    """Everything about a pybullet body that only building it anew can change. `links[0]` is the base."""
+
+    root: int  # the slot whose motion places it, or -1 for the world
+    kind: int
+    rigid: bool
+    links: tuple[Link, ...]
+
+
+def form_of(slot: int, shape: Any, shift: Vec = ZERO) -> Form:
+    return Form(
+        slot, shape.kind, shape.mesh, shape.concave, shape.size, shape.radius, add(shape.offset, shift), shape.turn
+    )
+
+
+def is_plain(body: Any, shape: Any) -> bool:
+    """Whether pybullet's own idea of this shape's inertia is the body's."""
+    if shape.kind not in (SPHERE, BOX) or shape.offset != ZERO or shape.turn != IDENTITY:
+        return False
+    x, y, z = (each * each / 3 + shape.radius**2 / 5 for each in shape.size)
+    natural = body.mass * (y + z), body.mass * (x + z), body.mass * (x + y)
+    return all(map(math.isclose, natural, body.inertia))
+
+
+def _shape_id(client: Client, form: Form | None, geometry: Geometry) -> int:
+    if form is None:
+        return -1
+    turn = form.turn
+    description: dict[str, Any]
+    if form.kind == BOX:
+        description = {"shapeType": bullet.GEOM_BOX, "halfExtents": form.size}
+    elif form.kind == MESH:
+        mesh = geometry.info[form.mesh]
+        points = geometry.points[mesh["first_point"] :][: mesh["points"]]
+        description = {"shapeType": bullet.GEOM_MESH}
+        if form.concave:
+            tree = geometry.nodes[mesh["surface_root"] : geometry.nodes[mesh["surface_root"]]["skip"]]
+            points = geometry.triangles[tree["first"][0] :][: tree["count"].sum()].reshape(-1, 3)
+            description["indices"] = list(range(len(points)))
+        description["vertices"] = (points * np.array(form.size)).tolist()
+    elif form.kind == CAPSULE and form.size[1] > 0.0:
+        description = {"shapeType": bullet.GEOM_CAPSULE, "radius": form.radius, "height": 2 * form.size[1]}
+        turn = compose(turn, _Y_FOR_Z)
+    else:
+        description = {"shapeType": bullet.GEOM_SPHERE, "radius": form.radius}
+    return client.shape(form[1:], collisionFramePosition=form.offset, collisionFrameOrientation=turn, **description)
+
+
+class Assembly:
+    """One pybullet body, made to a plan. Link index i is `plan.links[i + 1]`."""
+
+    def __init__(self, client: Client, plan: Plan, geometry: Geometry, pose: tuple[Vec, Quat], mass: float) -> None:
+        self.client, self.plan = client, plan
+        links = plan.links[1:]
+        shapes = [_shape_id(client, link.form, geometry) for link in plan.links]
+        self.id = bullet.createMultiBody(
+            mass, shapes[0], -1, *pose, linkMasses=[float(link.body >= 0) for link in links],
+            linkCollisionShapeIndices=shapes[1:], linkVisualShapeIndices=[-1] * len(links),
+            linkPositions=[link.origin for link in links], linkOrientations=[link.rest for link in links],
+            linkInertialFramePositions=[link.center for link in links],
+            linkInertialFrameOrientations=[IDENTITY] * len(links),
+            linkParentIndices=[link.parent + 1 for link in links],
+            linkJointTypes=[_JOINT_TYPES[link.kind] for link in links], linkJointAxis=[link.axis for link in links],
+            useMaximalCoordinates=int(plan.rigid), flags=bullet.URDF_USE_SELF_COLLISION, physicsClientId=client.id,
+        )  # fmt: skip
+        numbered = list(enumerate(plan.links, -1))
+        self.bodies = [(index, link.body) for index, link in numbered if link.body >= 0]
+        self.shapes = [(index, link.form.slot) for index, link in numbered if link.form]
+        self.drivable = [(index, link.joint) for index, link in numbered if link.kind in (HINGE, SLIDER)]
+        self.settings: Any = None  # these two are as last set, so that nothing is set twice
+        self.motors: Any = None
+        self.used = False  # whether it has been through a step
+        self._change(-1, linearDamping=0.0, angularDamping=0.0, maxJointVelocity=UNLIMITED)
+        for index, link in numbered:
+            # Otherwise a contact that has not closed yet slows the body, and swallows its bounce.
+            self._change(index, contactProcessingThreshold=0.0)
+            bullet.setCollisionFilterGroupMask(self.id, index, 0, 0, client.id)
+            if link.limits != (-math.inf, math.inf):
+                lower, upper = (min(max(limit, -UNLIMITED), UNLIMITED) for limit in link.limits)
+                self._change(index, jointLowerLimit=lower, jointUpperLimit=upper, jointLimitForce=UNLIMITED)
+            if link.kind == BALL:
+                bullet.setJointMotorControlMultiDof(
+                    self.id, index, bullet.POSITION_CONTROL, IDENTITY, force=ZERO, physicsClientId=client.id
+                )
+
+    def _change(self, link: int, **values: Any) -> None:
+        bullet.changeDynamics(self.id, link, **values, physicsClientId=self.client.id)
+
+    def configure(self, bodies: list[Any], materials: list[tuple[float, float]], dampings: list[float]) -> bool:
+        """Set what can change in place, in the order of `bodies`, `shapes` and `drivable`. False if nothing did."""
+        if self.settings == (bodies, materials, dampings):
+            return False
+        self.settings = bodies, materials, dampings
+        for (link, _), body in zip(self.bodies, bodies):
+            if link < 0 and self.plan.kind == KINEMATIC:
+                self._change(link, mass=IMMOVABLE_MASS, localInertiaDiagonal=(IMMOVABLE_MASS,) * 3)
+                continue
+            self._change(link, mass=body.mass, localInertiaDiagonal=body.inertia)
+            if self.plan.rigid:
+                linear, angular = (1.0 - math.exp(-each) for each in (body.damping, body.spin_damping))
+                native = self.damps_natively(body)
+                self._change(link, linearDamping=linear * native, angularDamping=angular * native)
+        for (link, _), (friction, restitution) in zip(self.shapes, materials):
+            self._change(link, lateralFriction=friction, restitution=restitution)
+        for (link, _), damping in zip(self.drivable, dampings):
+            self._change(link, jointDamping=damping)
+        return True
+
+    def damps_natively(self, body: Any) -> bool:
+        return self.plan.rigid and max(body.damping, body.spin_damping) <= NATIVE_DAMPING
+
+    def tumbles(self, body: Any) -> bool:
+        """Whether this is a free multibody whose spin can wander."""
+        return not self.plan.rigid and self.plan.kind == DYNAMIC and len(self.bodies) == 1 and len(set(body.inertia)) > 1
+
+    def place(self, pose: tuple[Vec, Quat], velocity: Vec, spin: Vec) -> None:
+        bullet.resetBasePositionAndOrientation(self.id, *pose, self.client.id)
+        bullet.resetBaseVelocity(self.id, velocity, spin, self.client.id)
+
+    def pose_joints(self, joints: list[Any]) -> None:
+        for index, link in enumerate(self.plan.links, -1):
+            if link.kind == BALL:
+                joint = joints[link.joint]
+                turned = compose(joint.turn, link.rest)
+                turn, spin = compose(inverse(link.rest), turned), unrotate(turned, joint.spin)
+                bullet.resetJointStateMultiDof(self.id, index, turn, spin, self.client.id)
+            elif link.kind != FIXED:
+                joint = joints[link.joint]
+                bullet.resetJointState(self.id, index, joint.position, joint.velocity, self.client.id)
+
+
+def static_pose(motion: Any, shape: Any) -> tuple[Vec, Quat]:
+    return add(motion.position, rotate(motion.orientation, shape.offset)), compose(motion.orientation, shape.turn)
+
+
+def child_link(slot: int, index: int, kind: int, joint: Any, parent: int, parent_center: Vec) -> Link:
+    """The link for a jointed body, as yet without a shape."""
+    return Link(
+        slot, None, parent, index, kind, add(joint.parent_anchor, parent_center), joint.rest,
+        unrotate(joint.rest, joint.axis) if kind in (HINGE, SLIDER) else (0.0, 0.0, 1.0),
+        scale(joint.child_anchor, -1.0), (joint.lower, joint.upper),
+    )  # fmt: skip

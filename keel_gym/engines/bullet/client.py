@@ -1,0 +1,91 @@
+"""A pybullet client that several worlds share.
+
+A client costs 30 MB, and moving worlds apart would change their rounding. So they all stand at the same
+coordinates, each with its own collision-filter bit, under settings that solve every island on its own.
+"""
+
+import os
+import sys
+from collections import defaultdict
+from types import ModuleType
+from typing import Any
+
+from keel_gym.errors import require
+
+MAX_WORLDS = 30
+BYTES = 31 * 2**20
+
+End = tuple[int, int]
+"""A collider in a client: a body's id and a link's index."""
+
+
+def _import_quietly() -> ModuleType:
+    """pybullet prints its build time straight to the standard error descriptor."""
+    if sys.stderr:
+        sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "w") as sink:
+            os.dup2(sink.fileno(), 2)
+        return require("pybullet", "3D physics", "physics3d")
+    except ImportError as error:
+        raise ImportError(f'{error}, or pass engine="simd", which needs no pybullet') from error.__cause__
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+bullet: Any = _import_quietly()
+
+
+class Client:
+    def __init__(self, gravity: tuple[float, float, float], capacity: int) -> None:
+        self.id = bullet.connect(bullet.DIRECT)
+        if self.id < 0:
+            raise RuntimeError("pybullet has no client left; close some envs")
+        bullet.setGravity(*gravity, self.id)
+        bullet.setPhysicsEngineParameter(
+            deterministicOverlappingPairs=1, minimumSolverIslandSize=1, solverResidualThreshold=0,
+            collisionFilterMode=0,
+            # Pushing bodies apart must not add to their bounce.
+            useSplitImpulse=1, splitImpulsePenetrationThreshold=0, contactERP=0.01,
+            warmStartingFactor=0.85, physicsClientId=self.id,
+        )  # fmt: skip
+        self.free_bits = list(range(capacity))[::-1]
+        self.worlds: list[Any] = []
+        self.ends: dict[End, tuple[int, int]] = {}  # to its world and slot
+        self.turnover = 0  # bodies made and removed; each leaks about a kilobyte
+        self._substep = 0.0
+        self._shapes: dict[Any, int] = {}
+        # Rules for pairs can be changed but never deleted, and the ids that they name get used again.
+        self._rules: dict[int, dict[tuple[End, End], bool]] = defaultdict(dict)
+
+    def set_substep(self, substep: float) -> None:
+        if substep != self._substep:
+            bullet.setTimeStep(substep, self.id)
+            self._substep = substep
+
+    def shape(self, key: Any, **description: Any) -> int:
+        if key not in self._shapes:
+            self._shapes[key] = bullet.createCollisionShape(**description, physicsClientId=self.id)
+        return self._shapes[key]
+
+    def set_rule(self, a: End, b: End, collide: bool) -> None:
+        pair = (a, b) if a < b else (b, a)
+        if self._rules[a[0]].get(pair) != collide:
+            bullet.setCollisionFilterPair(a[0], b[0], a[1], b[1], collide, self.id)
+            self._rules[a[0]][pair] = self._rules[b[0]][pair] = collide
+
+    def ruled_pairs(self, body: int) -> list[tuple[End, End]]:
+        return list(self._rules.get(body, ()))
+
+    def remove(self, body: int) -> None:
+        for pair in self.ruled_pairs(body):
+            self.set_rule(*pair, collide=False)  # a rule to collide would outrank the bits that keep worlds apart
+        bullet.removeBody(body, self.id)
+        self.turnover += 1
+
+    def close(self) -> None:
+        if self.id >= 0:
+            bullet.disconnect(self.id)
+            self.id = -1

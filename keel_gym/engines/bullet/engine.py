@@ -1,0 +1,116 @@
+"""The pybullet engine."""
+
+import os
+import weakref
+from collections import Counter
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from keel_gym.compiled.threads import usable_cores
+from keel_gym.engines.bullet import client
+from keel_gym.engines.bullet.assembly import MAX_LINKS
+from keel_gym.engines.bullet.share import COMMON, PER_WORLD, Share
+from keel_gym.engines.bullet.worker import Worker
+from keel_gym.engines.protocol import CONTACT, DYNAMIC, SPRING, STATIC, Engine, Tables, Unsupported
+
+_NO_CONTACTS = np.zeros(0, CONTACT)
+# A process is worth its round trip once it has about this many moving bodies to step.
+_BODIES_FOR_A_PROCESS = 12
+
+
+def _worlds_per_client(num_worlds: int) -> int:
+    """Eight step fastest; large batches pack tighter, to hold their clients' memory near 1.5 GB."""
+    return min(max(8, -(-num_worlds // 46)), client.MAX_WORLDS)
+
+
+def _close(shares: list[Any]) -> None:
+    while shares:
+        shares.pop().close()
+
+
+class BulletEngine(Engine):
+    """The first share of the worlds is stepped in this process, and each other one by a worker."""
+
+    name = "pybullet"
+
+    def __init__(self, tables: Tables, workers: int | None) -> None:
+        super().__init__(tables, workers)
+        self._workers = workers if os.name == "posix" else 1
+        self._shares: list[Any] = []
+        self._cuts: list[int] = []
+        self._revision, self._owner, self._closed = -1, os.getpid(), False
+        weakref.finalize(self, _close, self._shares)
+
+    @classmethod
+    def bytes_needed(cls, num_worlds: int, slots: int) -> int:
+        return -(-num_worlds // _worlds_per_client(num_worlds)) * client.BYTES + num_worlds * slots * 20_000
+
+    @property
+    def client_id(self) -> int:  # type: ignore[override]
+        if self._closed:
+            return -1
+        if not self._shares:
+            self._open()
+        return self._shares[0].clients[0].id
+
+    def check(self) -> None:
+        tables = self.tables
+        root_of: dict[int, int] = {}
+        for joint, (kind, parent, child, in_tree) in enumerate(tables.links.tolist()):
+            if in_tree:
+                root_of[child] = root_of.get(parent, parent)
+            elif kind != SPRING:
+                raise Unsupported(
+                    "pybullet joins bodies only into trees, and this joint's child already hangs from another joint; "
+                    'swap parent and child, or use engine="simd" for a loop',
+                    joint=joint,
+                )
+        if root_of or (tables.next_part >= 0).any():
+            moving = (tables.kinds != STATIC).any(axis=0)
+            sizes = Counter(root_of.get(body, body) for body in tables.owners.tolist() if moving[body])
+            for root, size in sizes.items():
+                if size > MAX_LINKS:
+                    slot = root if root >= 0 else next(child for child in root_of if root_of[child] == root)
+                    raise Unsupported(f"pybullet allows {MAX_LINKS} jointed bodies and Parts in one piece", slot)
+
+    def step(self, dt: float, substeps: int) -> np.ndarray:
+        shares, substep = self._shares, dt / substeps
+        try:
+            if not shares or (len(shares) > 1 and self._owner != os.getpid()):
+                self._open()
+            if self._revision != self.tables.revision:
+                self._bind()
+            if len(shares) == 1:
+                found = shares[0].step(substep, substeps)
+            else:
+                for worker in shares[1:]:
+                    worker.start(substep, substeps)
+                found = b"".join([shares[0].step(substep, substeps), *(worker.finish() for worker in shares[1:])])
+        except BaseException:  # the clients are in no known state; the next step builds new ones from the tables
+            _close(shares)
+            raise
+        return np.frombuffer(bytearray(found), CONTACT) if found else _NO_CONTACTS
+
+    def close(self) -> None:
+        self._closed = True
+        _close(self._shares)
+
+    def _open(self) -> None:
+        _close(self._shares)
+        tables = self.tables
+        worthwhile = np.count_nonzero(tables.kinds == DYNAMIC) // _BODIES_FOR_A_PROCESS
+        count = max(1, min(self._workers or min(usable_cores(), worthwhile), tables.num_worlds))
+        self._cuts = [tables.num_worlds * share // count for share in range(count + 1)]
+        self._revision, self._owner = -1, os.getpid()
+        per_client = _worlds_per_client(tables.num_worlds)
+        for start, stop in zip(self._cuts, self._cuts[1:]):
+            self._shares.append((Worker if start else Share)(start, stop - start, per_client, tables.base_gravity))
+
+    def _bind(self) -> None:
+        tables = self.tables
+        for share, start, stop in zip(self._shares, self._cuts, self._cuts[1:]):
+            cut = {name: getattr(tables, name)[start:stop] for name in PER_WORLD}
+            share.bind(SimpleNamespace(**cut, **{name: getattr(tables, name) for name in COMMON}))
+        self._revision = tables.revision

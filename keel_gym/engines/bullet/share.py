@@ -1,0 +1,144 @@
+"""The worlds that one process steps."""
+
+import struct
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from keel_gym.compiled.vectors import ZERO, add_scaled, sub
+from keel_gym.engines.bullet import rows
+from keel_gym.engines.bullet.client import Client, bullet
+from keel_gym.engines.bullet.efforts import IN_WORLD, Effort, efforts_for
+from keel_gym.engines.bullet.world import BulletWorld
+from keel_gym.engines.protocol import CONTACT, FRESH, MOTION
+
+PER_WORLD = ("world_changes", "changes", "kinds", "motion", "bodies", "shapes", "joints", "gravity")
+COMMON = ("revision", "base_gravity", "geometry", "links", "owners", "next_part")
+
+# After this much turnover a client's leak is worth the cost of moving its worlds to a new one.
+_WORN_OUT = 2000
+_pack_contact = struct.Struct("=4i7d").pack
+assert CONTACT.itemsize == struct.calcsize("=4i7d")
+
+
+class Share:
+    """`first` is the index of its first world in the whole batch."""
+
+    def __init__(self, first: int, count: int, per_client: int, gravity: tuple[float, float, float]) -> None:
+        self.first, self._per_client, self._gravity = first, min(per_client, count), gravity
+        self.clients = [Client(gravity, self._per_client)]
+        self._worlds: list[BulletWorld | None] = [None] * count
+        self._retiring: Client | None = None
+        self._usual_gravity = np.tile(gravity, count).tobytes()
+        self._quiet = bytes(count)
+        self._unbuilt = True
+
+    def bind(self, tables: Any) -> None:
+        """`tables` has the attributes in PER_WORLD, cut to this share, and those in COMMON."""
+        self.tables, self.slots = tables, len(tables.owners)
+        self.links, self.owners, self.next_part = tables.links.tolist(), tables.owners.tolist(), tables.next_part.tolist()
+        self.raw = SimpleNamespace(**{name: rows.raw(getattr(tables, name)) for name in PER_WORLD})
+
+    def step(self, substep: float, substeps: int) -> bytes:
+        """Returns the bytes of the contact rows."""
+        if self._unbuilt or self.raw.world_changes != self._quiet:
+            self._sync()
+        tilted = self.tables.gravity.tobytes() != self._usual_gravity
+        contacts: list[Any] = []
+        for client in self.clients:
+            self._step_client(client, substep, substeps, tilted, contacts)
+        if not contacts:
+            return b""
+        contacts.sort()  # pybullet's own order depends on the other worlds of a client
+        first = self.first
+        return b"".join([_pack_contact(row[0] + first, row[1], row[2], row[3] == substeps, *row[4:]) for row in contacts])
+
+    def close(self) -> None:
+        for client in self.clients:
+            client.close()
+        self.clients = []
+
+    def _sync(self) -> None:
+        if self._retiring is None:
+            self._retiring = next((client for client in self.clients if client.turnover - len(client.ends) > _WORN_OUT), None)
+        for index, change in enumerate(self.raw.world_changes):
+            world = self._worlds[index]
+            if world is not None and change & FRESH and world.client is self._retiring:
+                world.leave()
+                if not world.client.worlds:
+                    self.clients.remove(world.client)
+                    world.client.close()
+                    self._retiring = None
+                world = None
+            if world is None:
+                world = self._worlds[index] = BulletWorld(self, index, self._vacancy())
+                change |= FRESH
+            if change:
+                world.sync(change)
+        self._unbuilt = False
+
+    def _vacancy(self) -> Client:
+        for client in reversed(self.clients):
+            if client.free_bits and client is not self._retiring:
+                return client
+        self.clients.append(Client(self._gravity, self._per_client))
+        return self.clients[-1]
+
+    def _step_client(self, client: Client, substep: float, substeps: int, tilted: bool, contacts: list[Any]) -> None:
+        client.set_substep(substep)
+        motion, cid, ends = self.raw.motion, client.id, client.ends
+        forces, torques, sensing = [], [], []
+        efforts: list[Effort] = []
+        for world in client.worlds:
+            extra = sub(self.tables.gravity[world.index].tolist(), self._gravity) if tilted else ZERO
+            for body, link, offset in world.movers:
+                row = rows.read_position_and_load(motion, offset)
+                force = row[3:6]
+                if extra != ZERO:
+                    force = add_scaled(force, extra, world.bodies[offset // MOTION.itemsize % self.slots].mass)
+                if force != ZERO:
+                    forces.append((body, link, force, row[:3]))
+                if row[6:] != ZERO:
+                    torques.append((body, link, row[6:]))
+            if world.needs_care:
+                efforts += efforts_for(world, substep)
+            if world.sensed_pairs:
+                sensing.append(world)
+
+        push, pose_of = bullet.applyExternalForce, bullet.getBasePositionAndOrientation
+        for number in range(substeps):
+            # A force lasts one call, and acts at a point in world coordinates, which has to follow the body.
+            for body, link, force, position in forces:
+                if number:
+                    position = pose_of(body, cid)[0] if link < 0 else bullet.getLinkState(body, link, 0, 0, cid)[0]
+                push(body, link, force, position, IN_WORLD, cid)
+            for body, link, torque in torques:
+                bullet.applyExternalTorque(body, link, torque, IN_WORLD, cid)
+            for effort in efforts:
+                effort(number)
+            bullet.stepSimulation(cid)
+            for point in bullet.getContactPoints(-1, -1, -2, -2, cid):
+                if point[8] <= 0.0:  # a point that has opened still shows its last force
+                    (index, a), (_, b) = ends[point[1], point[3]], ends[point[2], point[4]]
+                    contacts.append((index, b, a, number + 1, *point[6], *point[7], point[9] * substep))
+            for world in sensing:
+                _sense(world, number + 1, contacts)
+
+        write, velocity_of = rows.write_state, bullet.getBaseVelocity
+        for world in client.worlds:
+            for body, link, offset in world.movers:
+                if link < 0:
+                    (position, orientation), (velocity, spin) = pose_of(body, cid), velocity_of(body, cid)
+                    write(motion, offset, *position, *orientation, *velocity, *spin)
+            for body, links, offsets in world.chains:
+                for offset, state in zip(offsets, bullet.getLinkStates(body, links, 1, 1, cid)):
+                    write(motion, offset, *state[0], *state[1], *state[6], *state[7])
+
+
+def _sense(world: BulletWorld, substep_count: int, contacts: list[Any]) -> None:
+    """pybullet has no trigger volumes: ours collide with nothing, and we ask what they overlap."""
+    for sensor, other in world.sensed_pairs:
+        (a, link_a), (b, link_b) = world.end_of_shape[sensor], world.end_of_shape[other]
+        for point in bullet.getClosestPoints(a, b, 0.0, link_a, link_b, physicsClientId=world.client.id)[:1]:
+            contacts.append((world.index, other, sensor, substep_count, *point[6], *point[7], 0.0))

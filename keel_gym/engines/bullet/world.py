@@ -1,0 +1,320 @@
+"""One world inside a shared client: building it, and following the bridge's changes."""
+
+import operator
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from keel_gym.compiled.vectors import IDENTITY, ZERO, Quat, Vec
+from keel_gym.engines.bullet import rows
+from keel_gym.engines.bullet.assembly import (
+    IMMOVABLE_MASS, Assembly, Link, Plan, child_link, form_of, is_plain, static_pose,
+)  # fmt: skip
+from keel_gym.engines.bullet.client import Client, End, bullet
+from keel_gym.engines.protocol import (
+    DYNAMIC, FRESH, JOINTS_CHANGED, KINEMATIC, MOTION, MOVED, NEW, NO_SHAPE, RESHAPED, SPRING, STATIC, TOP_SPEED,
+    VELOCITY,
+)  # fmt: skip
+
+
+class BulletWorld:
+    """`share` holds the tables, and their bytes under `raw`."""
+
+    def __init__(self, share: Any, index: int, client: Client) -> None:
+        self.share, self.index, self.client = share, index, client
+        self.bit = client.free_bits.pop()
+        client.worlds.append(self)
+        self.assemblies: dict[Any, Assembly] = {}
+        self.bodies: dict[int, Any] = {}
+        self.shapes: dict[int, Any] = {}
+        self.end_of_shape: dict[int, End] = {}
+        self.end_of_body: dict[int, End] = {}
+        self.joints: list[Any] = []
+        self.sensed_pairs: list[tuple[int, int]] = []
+        # Dynamic bodies as (id, link, the offset of their motion row), and what needs attention in each tick.
+        self.movers: list[tuple[int, int, int]] = []
+        self.chains: list[tuple[int, list[int], list[int]]] = []
+        self.tended: list[tuple[Assembly, int, int]] = []
+        self.kinematic: list[Assembly] = []
+        self.motorised: list[Assembly] = []
+        self.springs: list[int] = []
+        self.needs_care = False
+        self._built: Any = None
+
+    def leave(self) -> None:
+        for key in list(self.assemblies):
+            self._remove(key)
+        self.client.worlds.remove(self)
+        self.client.free_bits.append(self.bit)
+
+    def row(self, slot: int) -> int:
+        return self.index * self.share.slots + slot
+
+    def motion(self, slot: int) -> Any:
+        return rows.read_motion(self.share.raw.motion, self.row(slot))
+
+    def read_joints(self) -> list[Any]:
+        count = len(self.share.links)
+        return [rows.read_joint(self.share.raw.joints, self.index * count + joint) for joint in range(count)]
+
+    def sync(self, world_change: int) -> None:
+        tables, fresh = self.share.tables, bool(world_change & FRESH) or self._built is None
+        changes = tables.changes[self.index].tolist()
+        turnover, revision = self.client.turnover, self._built and self._built[0]
+        if fresh:
+            self._drop_if_blown()
+            changes = [MOVED | VELOCITY | RESHAPED] * len(changes)
+        if self.share.links:
+            self.joints = self.read_joints()
+        rebuilt: set[Assembly] = set()
+        if world_change & JOINTS_CHANGED or any(change & (RESHAPED | NEW) for change in changes):
+            rebuilt = self._rebuild(changes)
+        moved, turned = [], []
+        for assembly in self.assemblies.values():
+            root = assembly.plan.root
+            change = changes[root] if root >= 0 else 0
+            for link, slot in assembly.bodies:
+                change |= changes[slot] | (MOVED if link >= 0 and changes[slot] else 0)
+            if assembly.plan.kind == KINEMATIC and not fresh and assembly not in rebuilt:
+                # Each tick places it anyway, and a written velocity has to drag its links along.
+                change = MOVED if any(changes[slot] for _, slot in assembly.bodies[1:]) else 0
+            if change & (MOVED | NEW) or assembly in rebuilt:
+                if assembly.plan.rigid and assembly.plan.kind == DYNAMIC and assembly.used:
+                    before = bullet.getBasePositionAndOrientation(assembly.id, self.client.id)[1]
+                    alike = abs(sum(map(operator.mul, before, self.motion(root).orientation))) > 1.0 - 1e-14
+                    turned += [assembly] if fresh or assembly in rebuilt or not alike else []
+                self._place(assembly)
+                moved.append(assembly)
+            elif change & VELOCITY:
+                motion = self.motion(root)
+                bullet.resetBaseVelocity(assembly.id, motion.velocity, motion.spin, self.client.id)
+        self._renew_stale(turned)
+        # Building drops the cached contacts of whichever bodies need a new pair rule, and that depends on the
+        # client's past. Within one layout, as in an env, dropping them all keeps the world's future its own.
+        upheaval = self.client.turnover != turnover and tables.revision == revision
+        for key in self.assemblies if upheaval else [_key(assembly.plan) for assembly in moved]:
+            self._refresh(self.assemblies[key])
+
+    def _refresh(self, assembly: Assembly) -> None:
+        """Setting a filter drops a collider's cached contacts and puts it last in the solver's order."""
+        assembly.used = True
+        for link, slot in assembly.shapes:
+            shape = self.shapes[slot]
+            bits = 0 if shape.sensor or not shape.mask or not shape.category else 1 << self.bit
+            bullet.setCollisionFilterGroupMask(assembly.id, link, bits, bits, self.client.id)
+
+    def _pose(self, plan: Plan) -> tuple[tuple[Vec, Quat], Vec, Vec]:
+        if plan.root < 0:
+            return (ZERO, IDENTITY), ZERO, ZERO
+        motion, form = self.motion(plan.root), plan.links[0].form
+        if plan.kind == STATIC and form:
+            return static_pose(motion, self.shapes[form.slot]), ZERO, ZERO
+        return (motion.position, motion.orientation), motion.velocity, motion.spin
+
+    def _place(self, assembly: Assembly) -> None:
+        assembly.place(*self._pose(assembly.plan))
+        assembly.pose_joints(self.joints)
+
+    def _renew_stale(self, turned: list[Assembly]) -> None:
+        """A turned rigid body keeps its old world inertia for one substep, and only a new body mends that.
+
+        That is slow, and makes no difference unless something can turn the body at once.
+        """
+        stale = [assembly for assembly in turned if self._may_turn(assembly)]
+        for assembly in stale:
+            self._discard(assembly)
+            self._place(self._create(assembly.plan))
+        if stale:
+            self._index([self.assemblies[_key(assembly.plan)] for assembly in stale])
+
+    def _may_turn(self, assembly: Assembly) -> bool:
+        slot, client = assembly.plan.root, self.client
+        if self.springs or self.motion(slot).torque != ZERO or not assembly.damps_natively(self.bodies[slot]):
+            return True
+        nearby = bullet.getOverlappingObjects(*bullet.getAABB(assembly.id, -1, client.id), client.id) or ()
+        return any(end[0] != assembly.id and client.ends.get(end, (-1,))[0] == self.index for end in nearby)
+
+    def _drop_if_blown(self) -> None:
+        """A body that has once held NaN, or flown too far, stays broken inside pybullet."""
+        for body, link, _ in self.movers:
+            state = (
+                bullet.getBaseVelocity(body, self.client.id)
+                if link < 0
+                else bullet.getLinkState(body, link, 1, physicsClientId=self.client.id)[6:]
+            )
+            if not sum(map(abs, state[0] + state[1])) < TOP_SPEED:
+                for key in list(self.assemblies):
+                    self._remove(key)
+                self._built = None
+                return
+
+    def _rebuild(self, changes: list[int]) -> set[Assembly]:
+        """Bring geometry, masses, materials and filters up to date. Returns the assemblies that need placing."""
+        share, index = self.share, self.index
+        tables = share.tables
+        frames = [joint[8:] for joint in self.joints]
+        now = tables.revision, *(table[index].tobytes() for table in (tables.kinds, tables.bodies, tables.shapes)), frames
+        if now == self._built:
+            return set()
+        self._built, kinds = now, tables.kinds[index].tolist()
+        refiltered = set()
+        for slot, owner in enumerate(share.owners):
+            if changes[owner] & (RESHAPED | NEW) or changes[slot] & NEW:
+                before, shape = self.shapes.pop(slot, None), rows.read_shape(share.raw.shapes, self.row(slot))
+                self.bodies[slot] = rows.read_body(share.raw.bodies, self.row(slot))
+                if shape.kind != NO_SHAPE:
+                    self.shapes[slot] = shape
+                    if before is None or before[:5] != shape[:5]:
+                        refiltered.add(slot)
+        plans = {_key(plan): plan for plan in self._plans(kinds, changes)}
+        for key, assembly in list(self.assemblies.items()):
+            if plans.get(key) != assembly.plan:
+                self._remove(key)
+        touched, unfiltered = set(), []
+        for key, plan in plans.items():
+            if key not in self.assemblies:
+                unfiltered.append(self._create(plan))
+                touched.add(self.assemblies[key])
+            elif plan.root < 0 or changes[plan.root] or len(plan.links) > 1:
+                assembly = self.assemblies[key]
+                if any(slot in refiltered for _, slot in assembly.shapes):
+                    unfiltered.append(assembly)
+                    touched.add(assembly)
+                if self._configure(assembly) and plan.rigid:
+                    touched.add(assembly)
+        self.assemblies = {key: self.assemblies[key] for key in plans}
+        self._index(unfiltered)
+        return touched
+
+    def _plans(self, kinds: list[int], changes: list[int]) -> list[Plan]:
+        share = self.share
+        below, hung = defaultdict(list), set()
+        for joint, (kind, parent, child, in_tree) in enumerate(share.links):
+            if in_tree:
+                below[parent].append((joint, kind, child))
+                hung.add(child)
+
+        def shapes_of(slot: int) -> list[int]:
+            found = []
+            while slot >= 0:
+                found += [slot] if slot in self.shapes else []
+                slot = share.next_part[slot]
+            return found
+
+        def grow(links: list[Link], link: Link, slot: int) -> tuple[Link, ...]:
+            """Append a body's link and all below it, depth first, which is how pybullet numbers them."""
+            here = len(links) - 1
+            forms = [form_of(each, self.shapes[each], link.center) for each in shapes_of(link.body)]
+            links.append(link._replace(form=forms[0] if forms else None))
+            links += [Link(-1, form, here) for form in forms[1:]]
+            for joint, kind, child in below.get(slot, ()):
+                grow(links, child_link(child, joint, kind, self.joints[joint], here, link.center), child)
+            return tuple(links)
+
+        plans = [Plan(-1, STATIC, False, grow([], Link(-1, None), -1))] if -1 in below else []
+        for slot, kind in enumerate(kinds):
+            if kind == STATIC:
+                for each in shapes_of(slot):
+                    form = form_of(each, self.shapes[each])._replace(offset=ZERO, turn=IDENTITY)
+                    plans.append(Plan(slot, STATIC, True, (Link(-1, form),)))
+                if slot in below:
+                    plans.append(Plan(slot, STATIC, False, grow([], Link(-1, None), slot)))
+            elif kind in (DYNAMIC, KINEMATIC) and slot not in hung:
+                known = self.assemblies.get((slot, slot))
+                if known and not changes[slot] & (RESHAPED | NEW) and not share.links:
+                    plans.append(known.plan)
+                    continue
+                links = grow([], Link(slot, None), slot)
+                lone = kind == DYNAMIC and len(links) == 1 and links[0].form
+                rigid = bool(lone and is_plain(self.bodies[slot], self.shapes[shapes_of(slot)[0]]))
+                plans.append(Plan(slot, kind, rigid, links))
+        return plans
+
+    def _create(self, plan: Plan) -> Assembly:
+        mass = 0.0 if plan.kind == STATIC else IMMOVABLE_MASS if plan.kind == KINEMATIC else self.bodies[plan.root].mass
+        assembly = Assembly(self.client, plan, self.share.tables.geometry, self._pose(plan)[0], mass)
+        self.assemblies[_key(plan)] = assembly
+        self.client.turnover += 1
+        self._configure(assembly)
+        for link, slot in assembly.shapes:
+            self.end_of_shape[slot] = assembly.id, link
+            self.client.ends[assembly.id, link] = self.index, slot
+        self.end_of_body.update((slot, (assembly.id, link)) for link, slot in assembly.bodies)
+        return assembly
+
+    def _configure(self, assembly: Assembly) -> bool:
+        return assembly.configure(
+            [self.bodies[slot] for _, slot in assembly.bodies],
+            [(self.shapes[slot].friction, self.shapes[slot].restitution) for _, slot in assembly.shapes],
+            [self.joints[joint].damping for _, joint in assembly.drivable],
+        )
+
+    def _remove(self, key: Any) -> None:
+        self._discard(self.assemblies.pop(key))
+
+    def _discard(self, assembly: Assembly) -> None:
+        for link, slot in assembly.shapes:
+            del self.client.ends[assembly.id, link], self.end_of_shape[slot]
+        for _, slot in assembly.bodies:
+            del self.end_of_body[slot]
+        self.client.remove(assembly.id)
+
+    def _meets(self, slot: int, others: np.ndarray) -> np.ndarray:
+        """Which of `others` a shape may touch."""
+        tables = self.share.tables
+        shapes, kinds, owners = tables.shapes[self.index], tables.kinds[self.index], tables.owners
+        own, bodies = owners[slot], owners[others]
+        apart = bodies != own
+        for kind, parent, child, _ in self.share.links:
+            if kind != SPRING and own in (parent, child):
+                apart &= bodies != parent + child - own
+        filters = shapes["category"][others] & shapes["mask"][slot], shapes["mask"][others] & shapes["category"][slot]
+        return apart & (filters[0] != 0) & (filters[1] != 0) & ((kinds[bodies] == DYNAMIC) | (kinds[own] == DYNAMIC))
+
+    def _index(self, unfiltered: list[Assembly]) -> None:
+        """Rule out the pairs that must not collide, and list what each tick has to do."""
+        client, tables = self.client, self.share.tables
+        present = np.array(sorted(self.shapes), np.int64)
+        sensors = tables.shapes["sensor"][self.index, present] != 0
+        solid = present[~sensors & (tables.shapes["mask"][self.index, present] != 0)]
+        static = tables.kinds[self.index, tables.owners[solid]] == STATIC
+        for assembly in unfiltered:
+            for link, slot in assembly.shapes:
+                if slot in solid:
+                    # Two static shapes exert nothing on each other, so they need no rule.
+                    others = solid[~static] if assembly.plan.kind == STATIC and assembly.plan.rigid else solid
+                    for other in others[~self._meets(slot, others) & (others != slot)].tolist():
+                        client.set_rule((assembly.id, link), self.end_of_shape[other], False)
+            for pair in client.ruled_pairs(assembly.id):
+                (world_a, a), (world_b, b) = (client.ends.get(end, (-1, -1)) for end in pair)
+                ours = world_a == world_b == self.index and a in solid and b in solid
+                client.set_rule(*pair, bool(ours and self._meets(a, np.array([b]))[0]))
+        self.sensed_pairs = [
+            (sensor, other)
+            for sensor in present[sensors].tolist()
+            for other in present[self._meets(sensor, present) & (~sensors | (present > sensor))].tolist()
+        ]
+        self.movers, self.chains, self.tended, self.kinematic, self.motorised = [], [], [], [], []
+        for assembly in self.assemblies.values():
+            driven = assembly.plan.kind == KINEMATIC
+            self.kinematic += [assembly] if driven else []
+            self.motorised += [assembly] if assembly.drivable else []
+            dynamic = assembly.bodies[driven:]
+            for link, slot in dynamic:
+                self.movers.append((assembly.id, link, self.row(slot) * MOTION.itemsize))
+                body = self.bodies[slot]
+                damped = (body.damping or body.spin_damping) and not assembly.damps_natively(body)
+                if damped or assembly.tumbles(body):
+                    self.tended.append((assembly, link, slot))
+            hanging = [(link, self.row(slot) * MOTION.itemsize) for link, slot in dynamic if link >= 0]
+            if hanging:
+                self.chains.append((assembly.id, [link for link, _ in hanging], [offset for _, offset in hanging]))
+        self.springs = [joint for joint, link in enumerate(self.share.links) if link[0] == SPRING]
+        self.needs_care = bool(self.tended or self.kinematic or self.motorised or self.springs)
+
+
+def _key(plan: Plan) -> tuple[int, int]:
+    """A plan's identity within its world: its root, and for a static one, the shape that it stands for."""
+    form = plan.links[0].form
+    return plan.root, plan.root if plan.kind != STATIC else -2 - form.slot if form else -1

@@ -1,0 +1,56 @@
+"""The pymunk engine."""
+
+import weakref
+
+import numpy as np
+
+from keel_gym.compiled.jit import bind
+from keel_gym.engines.laws import MAX_CORNERS
+from keel_gym.engines.munk.library import PROTOTYPES
+from keel_gym.engines.munk.stepping import free_worlds, note_arbiter, step_worlds
+from keel_gym.engines.protocol import Tables
+from keel_gym.engines.threaded import ThreadedEngine
+
+
+def _release(memory: list[np.ndarray]) -> None:
+    if memory[0].any():
+        free_worlds(*memory)
+
+
+class MunkEngine(ThreadedEngine):
+    name = "pymunk"
+
+    def __init__(self, tables: Tables, workers: int | None) -> None:
+        super().__init__(tables, workers)
+        worlds = tables.num_worlds
+        # The C pointers: spaces, bodies by slot, and constraints by joint.
+        self._memory = [np.zeros(shape, np.int64) for shape in (worlds, (worlds, 0), (worlds, 0, 3))]
+        self._links = tables.links
+        weakref.finalize(self, _release, self._memory).atexit = False
+
+    @classmethod
+    def bytes_needed(cls, num_worlds: int, slots: int) -> int:
+        return num_worlds * (330_000 + 2_000 * slots)
+
+    def _prepare(self) -> None:
+        t, memory = self.tables, self._memory
+        if t.links is not self._links:
+            _release(memory)
+            self._links, memory[2] = t.links, np.zeros((*t.joints.shape, 3), np.int64)
+        memory[1] = np.pad(memory[1], ((0, 0), (0, len(t.owners) - memory[1].shape[1])))
+        self._kernels = [
+            bind(
+                step_worlds, *memory, t.world_changes, t.changes, t.kinds, t.bodies, t.motion, t.shapes, t.joints,
+                t.links, t.owners, t.next_part, t.gravity, t.geometry, PROTOTYPES, note_arbiter.address,
+                np.empty((MAX_CORNERS, 2)),
+            )
+            for _ in range(self._threads.limit)
+        ]  # fmt: skip
+
+    def _advance(self, share: int, start: int, stop: int) -> np.ndarray:
+        self._rows[share], count = self._kernels[share](self._rows[share], start, stop, *self._timing)
+        return self._rows[share][:count]
+
+    def close(self) -> None:
+        super().close()
+        _release(self._memory)

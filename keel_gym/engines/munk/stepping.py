@@ -1,0 +1,213 @@
+"""The compiled loop that brings each space up to date and steps it."""
+
+import math
+
+import numpy as np
+from numba import types
+
+from keel_gym.compiled.jit import Array, Record, callback, inline, kernel, parallel_kernel, routine
+from keel_gym.compiled.memory import load, record_at, with_room
+from keel_gym.compiled.vectors import ZERO, Vec, add, add_scaled, cross, dot, put, scale, sub, unit, vec
+from keel_gym.engines.laws import motor_effort, motor_gain, note_contact, spring_force
+from keel_gym.engines.munk import library as cp
+from keel_gym.engines.munk.building import (
+    DRIVE, FAR, add_body, add_joint, fitting_slop, free_body, free_constraints, free_world, set_pose, set_velocity,
+)  # fmt: skip
+from keel_gym.engines.protocol import (
+    DYNAMIC, FIXED, FRESH, HINGE, JOINTS_CHANGED, KINEMATIC, MOTOR_POSITION, MOTOR_VELOCITY, MOVED, NEW, RESHAPED,
+    SLIDER, SPRING, STATIC, VELOCITY, Geometry,
+)  # fmt: skip
+
+
+@callback(types.void(types.int64, types.int64, types.int64))
+def note_arbiter(arbiter: int, space: int, touching: int) -> None:
+    """The pre-solve handler, which unlike post-solve also hears of sensors."""
+    cp.array_push(touching, arbiter)
+
+
+@kernel
+def free_worlds(spaces: Array, handles: Array, constraints: Array) -> None:
+    for world in range(len(spaces)):
+        free_world(spaces, handles, constraints, world)
+
+
+@inline
+def _body_of(space: int, handles: Array, slot: int) -> int:
+    return handles[slot] if slot >= 0 else cp.space_static_body(space)
+
+
+@routine
+def _rebuild(
+    space: int, fresh: bool, rejoin: bool, handles: Array, constraints: Array, changes: Array, kinds: Array,
+    bodies: Array, motion: Array, shapes: Array, joints: Array, links: Array, owners: Array, next_part: Array,
+    geometry: Geometry, prototypes: Array, corners: Array,
+) -> None:  # fmt: skip
+    """Replace whatever was reshaped in one world. The bridge marks a world's joints whenever it marks their bodies."""
+    if rejoin:
+        free_constraints(space, constraints)
+    reshaped = fresh
+    for slot in range(len(handles)):
+        if changes[slot] & (RESHAPED | NEW):
+            reshaped = True
+            if handles[slot]:
+                free_body(space, handles[slot])
+                handles[slot] = 0
+    for slot in range(len(handles) if reshaped else 0):
+        if not handles[slot] and DYNAMIC <= kinds[slot] <= KINEMATIC:
+            handles[slot] = add_body(
+                space, slot, kinds[slot], bodies[slot], motion[slot], shapes, next_part, geometry, prototypes, corners
+            )
+    if reshaped:
+        cp.space_set_slop(space, fitting_slop(shapes, kinds, owners, geometry.info))
+    for index in range(len(links) if rejoin else 0):
+        link = links[index]
+        parent = _body_of(space, handles, link.parent)
+        add_joint(space, link.kind, parent, handles[link.child], joints[index], constraints[index], prototypes)
+
+
+@inline
+def _load(body: Record, properties: Record, motion: Record, gravity: Array, first: bool, substep: float) -> None:
+    """Gravity and damping go in as forces, which the library applies between moving bodies and solving contacts."""
+    vx, vy, spin = body.v[0], body.v[1], body.w
+    if first:
+        vx, vy, spin = motion.velocity[0], motion.velocity[1], motion.spin[2]
+    if properties.damping > 0.0:
+        kept = math.exp(-properties.damping * substep)
+        vx, vy, spin = vx * kept, vy * kept, spin * kept
+    body.f[0] = motion.force[0] + body.m * (gravity[0] + (vx - body.v[0]) / substep)
+    body.f[1] = motion.force[1] + body.m * (gravity[1] + (vy - body.v[1]) / substep)
+    body.t = motion.torque[2] + body.i * (spin - body.w) / substep
+
+
+@inline
+def _turned(body: Record, v: Vec) -> Vec:
+    cosine, sine = body.transform[0], body.transform[1]
+    return cosine * v[0] - sine * v[1], sine * v[0] + cosine * v[1], 0.0
+
+
+@inline
+def _velocity_at(body: Record, arm: Vec) -> Vec:
+    return add((body.v[0], body.v[1], 0.0), cross((0.0, 0.0, body.w), arm))
+
+
+@inline
+def _push(body: Record, force: Vec, torque: float) -> None:
+    put(body.f, (body.f[0] + force[0], body.f[1] + force[1]))
+    body.t += torque
+
+
+@routine
+def _drive(kind: int, joint: Record, parent_handle: int, child_handle: int, motor: int, substep: float) -> None:
+    """A joint's spring, damping and motor for the coming substep, from where its bodies will be by then."""
+    parent, child = record_at(parent_handle, cp.BODY), record_at(child_handle, cp.BODY)
+    if kind == HINGE:
+        speed = child.w - parent.w
+        position = child.a - parent.a - joint.rest_angle + speed * substep
+        effort = motor_effort(joint) - joint.damping * speed
+        _push(child, ZERO, effort)
+        _push(parent, ZERO, -effort)
+    else:
+        parent_arm, child_arm = _turned(parent, vec(joint.parent_anchor)), _turned(child, vec(joint.child_anchor))
+        reach = add((child.p[0] - parent.p[0], child.p[1] - parent.p[1], 0.0), child_arm)
+        rate = sub(_velocity_at(child, child_arm), _velocity_at(parent, reach if kind == SLIDER else parent_arm))
+        gap = add_scaled(sub(reach, parent_arm), rate, substep)
+        axis = _turned(parent, vec(joint.axis)) if kind == SLIDER else unit(gap)
+        position, speed = dot(gap, axis), dot(rate, axis)
+        effort = motor_effort(joint) + spring_force(joint.stiffness, joint.damping, position - joint.rest_length, speed)
+        force = scale(axis, effort)
+        _push(child, force, cross(child_arm, force)[2])
+        _push(parent, scale(force, -1.0), -cross(parent_arm, force)[2])
+    if kind == SPRING:
+        return
+    wanted = joint.target if joint.motor == MOTOR_VELOCITY else motor_gain(joint, substep) * (joint.target - position)
+    running = joint.motor == MOTOR_VELOCITY or joint.motor == MOTOR_POSITION
+    record_at(motor, cp.CONSTRAINT).max_force = joint.max_force if running else 0.0
+    if kind == HINGE:
+        cp.motor_set_rate(motor, -wanted)
+    else:
+        rod = record_at(motor, cp.PIN)
+        rod.max_bias, rod.distance = abs(wanted), 2.0 * FAR if wanted > 0.0 else 0.0
+
+
+@inline
+def _note(row: Record, world: int, arbiter: Record, last: bool) -> None:
+    body, impulse, point = record_at(arbiter.body_a, cp.BODY), 0.0, ZERO
+    for index in range(arbiter.count):
+        contact = record_at(arbiter.contacts + index * cp.CONTACT_POINT_SIZE, cp.CONTACT_POINT)
+        impulse += contact.jnAcc
+        point = body.p[0] + contact.r1[0], body.p[1] + contact.r1[1], 0.0
+    a, b = record_at(arbiter.a, cp.SHAPE).user_data, record_at(arbiter.b, cp.SHAPE).user_data
+    note_contact(row, world, a, b, last, point, (arbiter.n[0], arbiter.n[1], 0.0), impulse)
+
+
+@routine
+def _apply_changes(space: int, handles: Array, changes: Array, kinds: Array, motion: Array) -> None:
+    for slot in range(len(handles)):
+        handle, change = handles[slot], changes[slot]
+        if not handle or not (change or kinds[slot] == KINEMATIC):
+            continue
+        if change & MOVED or kinds[slot] == KINEMATIC:
+            set_pose(handle, motion[slot])
+            if kinds[slot] == STATIC:
+                cp.space_reindex_body(space, handle)
+        # The library moves bodies before it solves contacts, so a new velocity would drive a body into what it
+        # touches. Such a body gets it from `_load` instead, where the solver has a say.
+        pressed = kinds[slot] == DYNAMIC and change == VELOCITY and record_at(handle, cp.BODY).arbiters != 0
+        if not pressed:
+            set_velocity(handle, motion[slot])
+
+
+@parallel_kernel
+def step_worlds(
+    spaces: Array, handles: Array, constraints: Array, world_changes: Array, changes: Array, kinds: Array,
+    bodies: Array, motion: Array, shapes: Array, joints: Array, links: Array, owners: Array, next_part: Array,
+    gravity: Array, geometry: Geometry, prototypes: Array, listener: int, corners: Array, rows: Array, start: int,
+    stop: int, substep: float, substeps: int,
+) -> tuple[Array, int]:  # fmt: skip
+    """Returns the contact rows, in `rows` or a longer array, and how many there are."""
+    count, touching = 0, cp.array_new(np.int32(16))
+    arbiters = record_at(touching, cp.ARRAY)
+    for world in range(start, stop):
+        fresh = world_changes[world] & FRESH != 0 or spaces[world] == 0
+        if fresh:
+            free_world(spaces, handles, constraints, world)
+            spaces[world] = cp.space_new()
+        space = spaces[world]
+        if fresh or world_changes[world]:
+            _rebuild(
+                space, fresh, fresh or world_changes[world] & JOINTS_CHANGED != 0, handles[world], constraints[world],
+                changes[world], kinds[world], bodies[world], motion[world], shapes[world], joints[world], links,
+                owners, next_part, geometry, prototypes, corners,
+            )  # fmt: skip
+        if not fresh:
+            _apply_changes(space, handles[world], changes[world], kinds[world], motion[world])
+        handler = record_at(cp.space_handler(space), cp.HANDLER)
+        handler.preSolveFunc, handler.userData = listener, touching
+
+        for number in range(substeps):
+            for slot in range(handles.shape[1]):
+                if kinds[world, slot] == DYNAMIC:
+                    body = record_at(handles[world, slot], cp.BODY)
+                    _load(body, bodies[world, slot], motion[world, slot], gravity[world], number == 0, substep)
+            for index in range(len(links)):
+                link = links[index]
+                if link.kind != FIXED:
+                    parent, motor = _body_of(space, handles[world], link.parent), constraints[world, index, DRIVE]
+                    _drive(link.kind, joints[world, index], parent, handles[world, link.child], motor, substep)
+            arbiters.num = 0
+            cp.space_step(space, substep)
+            if count + arbiters.num > len(rows):
+                rows = with_room(rows, count + arbiters.num)
+            for index in range(arbiters.num):
+                arbiter = record_at(load(arbiters.arr + 8 * index, np.int64), cp.ARBITER)
+                _note(rows[count], world, arbiter, number == substeps - 1)
+                count += 1
+
+        for slot in range(handles.shape[1]):
+            if kinds[world, slot] == DYNAMIC:
+                body, state = record_at(handles[world, slot], cp.BODY), motion[world, slot]
+                put(state.position, (body.p[0], body.p[1]))
+                put(state.velocity, (body.v[0], body.v[1]))
+                state.angle, state.spin[2] = body.a, body.w
+    cp.array_free(touching)
+    return rows, count
