@@ -1,0 +1,88 @@
+"""Moving a block's bodies: forces, velocities, poses, and the bounds of their shapes."""
+
+from keel_gym.compiled.jit import Record, inline, routine
+from keel_gym.compiled.vectors import (
+    Real, Vec, add, add_scaled, basis, compose, cross, dot, from_frame, length, normalized, rotate, scale, sub,
+)  # fmt: skip
+from keel_gym.engines.laws import precess
+from keel_gym.engines.simd.collision import APART, thickness
+from keel_gym.engines.simd.lanes import (
+    bits, choose, choose_quat, first_int32, least, magnitudes, most, nothing, splat, where,
+)  # fmt: skip
+
+# Contacts are looked for this far out, as a share of a shape's thickness, beyond what it can travel.
+SKIN = 0.04
+
+
+@inline
+def velocity_at(velocity: Vec, spin: Vec, arm: Vec) -> Vec:
+    return add(velocity, cross(spin, arm))
+
+
+@routine
+def accelerate(body: Record, gravity: Vec, substep: float) -> None:
+    dynamic, moments = body.dynamic > 0.0, body.inverse_moments
+    x, y, z = basis(body.orientation)
+    weighted = scale(x, moments[0]), scale(y, moments[1]), scale(z, moments[2])
+    body.inverse_inertia = (
+        from_frame(weighted, (x[0], y[0], z[0])),
+        from_frame(weighted, (x[1], y[1], z[1])),
+        from_frame(weighted, (x[2], y[2], z[2])),
+    )
+    velocity, spin = body.velocity, body.spin
+    body.velocity_before, body.spin_before = velocity, spin
+    uneven = dynamic & ~((moments[0] == moments[1]) & (moments[0] == moments[2]))
+    if bits(uneven):
+        spin = choose(uneven, precess(body.orientation, spin, body.inertia, substep), spin)
+    pull = add_scaled(gravity, body.force, body.inverse_mass)
+    body.velocity = choose(dynamic, add_scaled(scale(velocity, body.kept), pull, substep), velocity)
+    twist = from_frame(body.inverse_inertia, body.torque)
+    body.spin = choose(dynamic, add_scaled(scale(spin, body.spin_kept), twist, substep), spin)
+
+
+@routine
+def move(body: Record, substep: float) -> None:
+    body.position = add_scaled(body.position, body.velocity, substep)
+    half_turn = scale(body.spin, 0.5 * substep)
+    size = dot(half_turn, half_turn)
+    if bits(size > 0.0):
+        x, y, z = scale(half_turn, 1.0 + size * (1.0 / 3.0 + size * (2.0 / 15.0)))  # the series of tan
+        turned = normalized(compose((x, y, z, splat(1.0)), body.orientation))
+        body.orientation = choose_quat(size > 0.0, turned, body.orientation)
+
+
+@inline
+def swing(body: Record, shape: Record) -> Real:
+    """How fast a body's spin can move a shape's surface. A centred sphere's stays where it is."""
+    return length(body.spin) * (length(shape.offset) + shape.reach - shape.radius)
+
+
+@routine
+def place_shape(shape: Record, body: Record, substep: float) -> None:
+    """Put a shape where its body is, and bound all that it can reach in this substep."""
+    center = add(body.position, rotate(body.orientation, shape.offset))
+    x, y, z = basis(compose(body.orientation, shape.turn))
+    shape.center, shape.axes = center, (x, y, z)
+    pad = shape.radius + SKIN * thickness(shape) + swing(body, shape) * substep
+    pad = where(first_int32(shape.kind_word) >= 0.0, pad, -APART)
+    half = add(from_frame((magnitudes(x), magnitudes(y), magnitudes(z)), shape.size), (pad, pad, pad))
+    dx, dy, dz = scale(body.velocity, substep)
+    shape.low = add(sub(center, half), (least(dx, 0.0), least(dy, 0.0), least(dz, 0.0)))
+    shape.high = add(add(center, half), (most(dx, 0.0), most(dy, 0.0), most(dz, 0.0)))
+
+
+@routine
+def prepare_body(body: Record) -> None:
+    dynamic, moves = body.dynamic > 0.0, body.moves > 0.0
+    body.inverse_mass = where(dynamic, 1.0 / body.mass, 0.0)
+    x, y, z = body.inertia
+    body.inverse_moments = choose(dynamic, (1.0 / x, 1.0 / y, 1.0 / z), nothing())
+    body.velocity, body.spin = choose(moves, body.velocity, nothing()), choose(moves, body.spin, nothing())
+
+
+@routine
+def fix_body(body: Record) -> None:
+    """A body that moves in no lane."""
+    body.dynamic = body.inverse_mass = splat(0.0)
+    body.velocity = body.spin = body.velocity_before = body.spin_before = nothing()
+    body.inverse_inertia = nothing(), nothing(), nothing()

@@ -1,0 +1,186 @@
+"""Contact constraints: soft, speculative, and started from the last substep's impulses."""
+
+import math
+
+from keel_gym.compiled.jit import Record, inline, routine
+from keel_gym.compiled.vectors import Real, Vec, add, add_scaled, cross, dot, from_frame, length, scale, sub
+from keel_gym.engines.simd.bodies import SKIN, swing, velocity_at
+from keel_gym.engines.simd.collision import APART, collide, thickness
+from keel_gym.engines.simd.lanes import (
+    Mask, bits, choose, first_int32, from_bits, least, most, nothing, splat, tangents, where,
+)  # fmt: skip
+from keel_gym.engines.simd.state import POINTS, body_at, pair_at, point_at, shape_at, touch_at
+
+BOUNCE_THRESHOLD = 0.2  # m/s, as in pybullet
+_PUSH_OUT_SPEED = 3.0
+# An overlap is a heavily damped spring that swings once in four substeps.
+_OMEGA, _DAMPING_RATIO = 0.5 * math.pi, 10.0
+_STIFFNESS = _OMEGA * (2.0 * _DAMPING_RATIO + _OMEGA)
+_PUSH_OUT_RATE, _FIRMNESS = _OMEGA / (2.0 * _DAMPING_RATIO + _OMEGA), _STIFFNESS / (1.0 + _STIFFNESS)
+
+
+@inline
+def _give(a: Record, b: Record, arm_a: Vec, arm_b: Vec, u: Vec, v: Vec) -> Real:
+    """The part of the speed along u, from a unit impulse along v, that is due to turning."""
+    turning_a = dot(cross(arm_a, u), from_frame(a.inverse_inertia, cross(arm_a, v)))
+    return turning_a + dot(cross(arm_b, u), from_frame(b.inverse_inertia, cross(arm_b, v)))
+
+
+@routine
+def _renew(work: Record, info: Record, due: Mask, margin: Real, substep: float) -> None:
+    """Make the manifold anew in some lanes."""
+    a, b, pair = body_at(work.bodies, info.body_a), body_at(work.bodies, info.body_b), pair_at(work.pairs, info.index)
+    shape_a, shape_b = shape_at(work.shapes, info.a), shape_at(work.shapes, info.b)
+    # A gap's plane reaches past the shapes, and would stop a fast body that is about to miss. So close in on the
+    # time of impact, and take the manifold there.
+    velocity, time, closing = sub(b.velocity, a.velocity), splat(0.0), due
+    normal = nothing()
+    for attempt in range(4):
+        normal, gap = collide(work.touches, closing, shape_a, shape_b, scale(velocity, time), margin)
+        speed = -dot(velocity, normal)
+        closing &= (gap > 0.25 * SKIN * least(thickness(shape_a), thickness(shape_b))) & (gap < speed * (substep - time))
+        if attempt == 3 or not bits(closing):
+            break
+        time = where(closing, time + gap / speed, time)
+
+    pair.normal = choose(due, normal, pair.normal)
+    pair.friction, pair.bounce = shape_a.friction * shape_b.friction, shape_a.restitution * shape_b.restitution
+    first, second = tangents(normal)
+    sliding = a.inverse_mass + b.inverse_mass
+    for number in range(POINTS):
+        touch, point = touch_at(work.touches, number), point_at(work.points, info.index * POINTS + number)
+        valid = due & (touch.gap < margin)
+        point.gap = where(due, where(valid, touch.gap + most(-dot(velocity, normal), 0.0) * time, APART), point.gap)
+        if bits(valid):
+            arm_a, arm_b = sub(touch.point, a.position), sub(touch.point, add_scaled(b.position, velocity, time))
+            point.arm_a, point.arm_b = choose(valid, arm_a, point.arm_a), choose(valid, arm_b, point.arm_b)
+            point.mass = where(valid, 1.0 / (sliding + _give(a, b, arm_a, arm_b, normal, normal)), point.mass)
+            # One mass for both tangents, the lighter, so that friction opposes the slip exactly.
+            k11, k22 = _give(a, b, arm_a, arm_b, first, first), _give(a, b, arm_a, arm_b, second, second)
+            k12, spread = _give(a, b, arm_a, arm_b, first, second), 0.5 * (k11 - k22)
+            largest = sliding + 0.5 * (k11 + k22) + math.sqrt(spread * spread + k12 * k12)
+            point.rub_mass = where(valid, 1.0 / largest, point.rub_mass)
+
+
+@routine
+def update_pair(work: Record, info: Record, gravity: Vec, substep: float) -> None:
+    """Get a pair ready for this substep. A manifold is kept while its shapes have barely moved."""
+    a, b, pair = body_at(work.bodies, info.body_a), body_at(work.bodies, info.body_b), pair_at(work.pairs, info.index)
+    shape_a, shape_b = shape_at(work.shapes, info.a), shape_at(work.shapes, info.b)
+    near, skin = from_bits(info.near), SKIN * least(thickness(shape_a), thickness(shape_b))
+    travel = (length(sub(b.velocity, a.velocity)) + swing(a, shape_a) + swing(b, shape_b)) * substep
+    due = near & (pair.travel + travel > 0.5 * skin)
+    pair.travel = where(near, where(due, 0.0, pair.travel) + travel, APART)
+    if bits(due):
+        _renew(work, info, due, skin + travel, substep)
+    solid = near & (first_int32(shape_a.sensor_word) + first_int32(shape_b.sensor_word) == 0.0)
+    normal, sensed = pair.normal, near & ~solid
+    falling = dot(gravity, normal) * (b.dynamic - a.dynamic) * substep
+    info.solid = info.points = info.touching = 0
+    for number in range(POINTS):
+        point = point_at(work.points, info.index * POINTS + number)
+        gap = point.gap
+        used = solid & (gap < APART)
+        point.push = where(used, point.push, 0.0)
+        point.rub = choose(used, add_scaled(point.rub, normal, -dot(point.rub, normal)), nothing())
+        if not bits(near & (gap < APART)):
+            continue
+        moving_a = velocity_at(a.velocity_before, a.spin_before, point.arm_a)
+        speed = dot(sub(velocity_at(b.velocity_before, b.spin_before, point.arm_b), moving_a), normal)
+        if bits(sensed):
+            point.gap = where(sensed, gap + (speed + falling) * substep, gap)
+            _note_touch(info, pair, a, point, sensed & (least(gap, point.gap) < 0.0), splat(0.0))
+        if bits(used):
+            info.solid |= bits(used)
+            info.points |= 1 << number
+            point.approach = where(speed < -BOUNCE_THRESHOLD, -speed - where(point.push > 0.0, 0.0, falling), 0.0)
+            apart = gap > 0.0
+            point.target = where(apart, -gap / substep, least(-gap * (_PUSH_OUT_RATE / substep), _PUSH_OUT_SPEED))
+            point.firmness = where(used, where(apart, 1.0, _FIRMNESS), 0.0)
+
+
+@inline
+def _note_touch(info: Record, pair: Record, a: Record, point: Record, touching: Mask, push: Real) -> None:
+    info.touching |= bits(touching)
+    info.touched |= bits(touching)
+    harder = touching & (push > pair.hardest)
+    pair.impulse += where(touching, push, 0.0)
+    if bits(harder):
+        pair.hardest, pair.direction = where(harder, push, pair.hardest), choose(harder, pair.normal, pair.direction)
+        pair.point = choose(harder, add(a.position, point.arm_a), pair.point)
+
+
+@inline
+def _strike(a: Record, b: Record, point: Record, impulse: Vec) -> None:
+    a.velocity = add_scaled(a.velocity, impulse, -a.inverse_mass)
+    a.spin = sub(a.spin, from_frame(a.inverse_inertia, cross(point.arm_a, impulse)))
+    b.velocity = add_scaled(b.velocity, impulse, b.inverse_mass)
+    b.spin = add(b.spin, from_frame(b.inverse_inertia, cross(point.arm_b, impulse)))
+
+
+@inline
+def _slip(a: Record, b: Record, point: Record) -> Vec:
+    return sub(velocity_at(b.velocity, b.spin, point.arm_b), velocity_at(a.velocity, a.spin, point.arm_a))
+
+
+@routine
+def warm_start_pair(work: Record, info: Record) -> None:
+    a, b, pair = body_at(work.bodies, info.body_a), body_at(work.bodies, info.body_b), pair_at(work.pairs, info.index)
+    for number in range(POINTS):
+        if info.points >> number & 1:
+            point = point_at(work.points, info.index * POINTS + number)
+            _strike(a, b, point, add_scaled(point.rub, pair.normal, point.push))
+
+
+@routine
+def solve_pair(work: Record, info: Record, live: Mask) -> Real:
+    """One pass over a pair's points. Returns the square of the largest change of speed that it made."""
+    a, b, pair = body_at(work.bodies, info.body_a), body_at(work.bodies, info.body_b), pair_at(work.pairs, info.index)
+    normal, change = pair.normal, splat(0.0)
+    for number in range(POINTS):
+        if info.points >> number & 1:
+            point = point_at(work.points, info.index * POINTS + number)
+            active = live & (point.firmness > 0.0)
+            slip = _slip(a, b, point)
+            speed = dot(slip, normal)
+            push = most(point.firmness * (point.push + point.mass * (point.target - speed)), 0.0)
+            rub = add_scaled(point.rub, add_scaled(slip, normal, -speed), -point.rub_mass)
+            limit, size = pair.friction * push, dot(rub, rub)
+            sliding = active & (size > limit * limit)
+            if bits(sliding):
+                rub = choose(sliding, scale(rub, limit / math.sqrt(size)), rub)
+            push, rub = where(active, push, point.push), choose(active, rub, point.rub)
+            impulse = add_scaled(sub(rub, point.rub), normal, push - point.push)
+            point.push, point.rub = push, rub
+            _strike(a, b, point, impulse)
+            change = most(change, dot(impulse, impulse))
+    give = a.inverse_mass + b.inverse_mass
+    return change * give * give
+
+
+@routine
+def relax_pair(work: Record, info: Record, substep: float) -> None:
+    """After the bodies have moved: aim to take back the speed that pushed them apart, and to bounce."""
+    a, b, pair = body_at(work.bodies, info.body_a), body_at(work.bodies, info.body_b), pair_at(work.pairs, info.index)
+    for number in range(POINTS):
+        if info.points >> number & 1:
+            point = point_at(work.points, info.index * POINTS + number)
+            used = point.firmness > 0.0
+            point.gap = where(used, point.gap + dot(_slip(a, b, point), pair.normal) * substep, point.gap)
+            hit = point.push > 0.0
+            point.approach = where(hit, point.approach * pair.bounce, 0.0)
+            # An open point keeps its target: slowing it for the next substep would cost it its bounce.
+            point.target = where(hit, point.approach, least(point.target, 0.0))
+            point.firmness = where(used, 1.0, 0.0)
+            _note_touch(info, pair, a, point, used & (hit | (point.gap < 0.0)), splat(0.0))
+
+
+@routine
+def finish_pair(work: Record, info: Record) -> None:
+    a, pair = body_at(work.bodies, info.body_a), pair_at(work.pairs, info.index)
+    for number in range(POINTS):
+        if info.points >> number & 1:
+            point = point_at(work.points, info.index * POINTS + number)
+            _note_touch(info, pair, a, point, point.push > 0.0, point.push)
+            bounced = point.approach > 0.0  # that impulse is no guide to the next
+            point.push, point.rub = where(bounced, 0.0, point.push), choose(bounced, nothing(), point.rub)

@@ -1,0 +1,86 @@
+"""A block's working memory. It is filled from the tables at the start of each step, so it stays in the cache."""
+
+from typing import Any
+
+import numpy as np
+
+from keel_gym.engines.protocol import BODY, JOINT, MOTION, SHAPE, record
+from keel_gym.engines.simd.lanes import offsets, struct
+
+POINTS = 4  # in one pair's manifold
+ROWS = 6  # in one joint
+
+
+def _fields(dtype: np.dtype, skip: int = 0) -> dict[str, int]:
+    """A table's float fields. A struct that lists them in a run is filled by one transposing copy."""
+    return {name: dtype[name].itemsize // 8 for name in (dtype.names or ())[skip:]}
+
+
+_BODY = _fields(MOTION) | _fields(BODY) | {
+    "dynamic": 1, "moves": 1, "kept": 1, "spin_kept": 1, "inverse_mass": 1, "inverse_moments": 3,
+    "inverse_inertia": 9, "velocity_before": 3, "spin_before": 3,
+}  # fmt: skip
+# The first three are the table's six integers, two to a word.
+_SHAPE = {"kind_word": 1, "filter_word": 1, "sensor_word": 1} | _fields(SHAPE, skip=6) | {
+    "center": 3, "axes": 9, "low": 3, "high": 3,
+}  # fmt: skip
+# These begin with what leaves them: a contact row's floats, and a warm start.
+_PAIR = {"point": 3, "direction": 3, "impulse": 1, "hardest": 1, "normal": 3, "travel": 1, "friction": 1, "bounce": 1}
+_POINT = {
+    "push": 1, "rub": 3, "arm_a": 3, "arm_b": 3, "gap": 1, "mass": 1, "rub_mass": 1, "approach": 1, "target": 1,
+    "firmness": 1,
+}  # fmt: skip
+_JOINT = _fields(JOINT) | {"impulses": ROWS + 2, "wanted": 1, "budget": 1}
+
+body_at, BODY_SIZE = struct(**_BODY)
+shape_at, SHAPE_SIZE = struct(**_SHAPE)
+pair_at, PAIR_SIZE = struct(**_PAIR)
+point_at, POINT_SIZE = struct(**_POINT)
+joint_at, JOINT_SIZE = struct(**_JOINT)
+row_at, ROW_SIZE = struct(linear=3, turn_a=3, turn_b=3, spin_a=3, spin_b=3, mass=1, error=1)
+touch_at, TOUCH_SIZE = struct(normal=3, point=3, gap=1)
+value_at, _ = struct(value=1)
+
+BODY_MASS, BODY_KEPT = offsets(**_BODY)["mass"], offsets(**_BODY)["kept"]
+JOINT_IMPULSES = offsets(**_JOINT)["impulses"]
+
+WORK = record(
+    bodies=np.int64, shapes=np.int64, pairs=np.int64, points=np.int64, joints=np.int64, rows=np.int64,
+    touches=np.int64,
+)  # fmt: skip
+"""The address of each array of structs."""
+
+PAIR_INFO = record(
+    key=np.int64, a=np.int64, b=np.int64, body_a=np.int64, body_b=np.int64, index=np.int64, near=np.int64,
+    solid=np.int64, points=np.int64, touched=np.int64, touching=np.int64,
+)  # fmt: skip
+"""Two shapes that are near in some lane. `index` finds their structs; `points` has a bit for each point in use,
+and the other masks one for each lane."""
+
+WARM_START = record(key=np.int64, impulses=4 * POINTS)
+"""What a world remembers of a pair from one step to the next: each point's push and rub."""
+
+
+class Workspace:
+    """One thread's memory."""
+
+    def __init__(self, slots: int, joints: int, pairs: int) -> None:
+        self.capacity = pairs
+        sizes = {
+            "bodies": (slots + 1) * BODY_SIZE,  # the last one is the world itself
+            "shapes": slots * SHAPE_SIZE,
+            "pairs": pairs * PAIR_SIZE,
+            "points": pairs * POINTS * POINT_SIZE,
+            "joints": joints * JOINT_SIZE,
+            "rows": joints * ROWS * ROW_SIZE,
+            "touches": POINTS * TOUCH_SIZE,
+        }
+        self._memory = np.zeros(sum(sizes.values()) + 64, np.uint8)
+        starts = -(-self._memory.ctypes.data // 64) * 64 + np.cumsum([0, *sizes.values()])
+        self.arrays: tuple[Any, ...] = (
+            np.array([tuple(starts[:-1])], WORK),
+            np.zeros((2, pairs), PAIR_INFO),
+            np.zeros((3, pairs), np.int64),  # the pairs found in a substep: keys, lanes, and their order
+            np.zeros((2, slots)),  # each shape's extent along X, over all lanes
+            np.array([np.arange(slots), np.zeros(slots)], np.int64),  # the shapes by that extent; which bodies move
+        )

@@ -1,0 +1,174 @@
+"""Copying a block of worlds between the tables, where each has its own records, and the lanes."""
+
+import math
+
+import numpy as np
+
+from keel_gym.compiled.jit import Array, Record, inline, routine
+from keel_gym.compiled.memory import load, store
+from keel_gym.compiled.vectors import Vec
+from keel_gym.engines.protocol import DYNAMIC, FRESH, KINEMATIC, NEW, RECALLED
+from keel_gym.engines.simd.bodies import fix_body, prepare_body
+from keel_gym.engines.simd.lanes import BYTES, WIDTH, bits, from_bits, gather, nothing, splat, where
+from keel_gym.engines.simd.state import (
+    BODY_KEPT, BODY_MASS, BODY_SIZE, JOINT_IMPULSES, JOINT_SIZE, PAIR_SIZE, POINT_SIZE, POINTS, ROWS, SHAPE_SIZE,
+    body_at, point_at, value_at,
+)  # fmt: skip
+
+_STATE_WORDS = 14  # a motion record up to its force
+
+
+@routine
+def _transpose(address: int, stride: int, count: int, words: int, target: int) -> None:
+    for start in range(0, words, 4):
+        start = min(start, words - 4)
+        values = gather(address + 8 * start, stride, count)
+        for word in range(4):
+            value_at(target, start + word).value = values[word]
+
+
+@inline
+def _load(table: Array, first: int, count: int, column: int, words: int, target: int) -> None:
+    address = np.int64(table.ctypes.data) + first * table.strides[0] + column * table.itemsize
+    _transpose(address, table.strides[0], count, words, target)
+
+
+@inline
+def _word(address: int, word: int, lane: int) -> int:
+    return address + word * BYTES + 8 * lane
+
+
+@inline
+def _forgets(world_changes: Array, world: int) -> bool:
+    return world_changes[world] & (FRESH | RECALLED) == FRESH
+
+
+@routine
+def load_block(
+    work: Record, first: int, count: int, kinds: Array, motion: Array, bodies: Array, shapes: Array, gravity: Array,
+    moving: Array, substep: float,
+) -> Vec:  # fmt: skip
+    """Returns the lanes' gravity. `moving` gets 1 for each body that moves in some lane."""
+    slots = kinds.shape[1]
+    for slot in range(slots):
+        dynamic = moves = 0
+        for lane in range(WIDTH):
+            kind = kinds[first + min(lane, count - 1), slot]
+            dynamic |= (kind == DYNAMIC) << lane
+            moves |= (kind == DYNAMIC or kind == KINEMATIC) << lane
+        body, address = body_at(work.bodies, slot), work.bodies + slot * BODY_SIZE
+        moving[slot] = moves != 0
+        _load(shapes, first, count, slot, shapes.itemsize // 8, work.shapes + slot * SHAPE_SIZE)
+        _load(motion, first, count, slot, motion.itemsize // 8 if moves else 8, address)
+        if not moves:
+            fix_body(body)
+            continue
+        _load(bodies, first, count, slot, bodies.itemsize // 8, address + BODY_MASS)
+        body.dynamic, body.moves = where(from_bits(dynamic), 1.0, 0.0), where(from_bits(moves), 1.0, 0.0)
+        body.kept = body.spin_kept = splat(1.0)
+        for lane in range(WIDTH if bits(body.damping + body.spin_damping > 0.0) else 0):
+            own = bodies[first + min(lane, count - 1), slot]
+            store(_word(address + BODY_KEPT, 0, lane), math.exp(-own.damping * substep))
+            store(_word(address + BODY_KEPT, 1, lane), math.exp(-own.spin_damping * substep))
+        prepare_body(body)
+    the_world = body_at(work.bodies, slots)
+    the_world.position, the_world.orientation = nothing(), (*nothing(), splat(1.0))
+    fix_body(the_world)
+    for lane in range(WIDTH):
+        for axis in range(3):
+            store(_word(work.touches, axis, lane), gravity[first + min(lane, count - 1), axis])
+    return value_at(work.touches, 0).value, value_at(work.touches, 1).value, value_at(work.touches, 2).value
+
+
+@routine
+def load_joints(work: Record, first: int, count: int, joints: Array, impulses: Array, world_changes: Array) -> None:
+    forgetting = 0
+    for lane in range(WIDTH):
+        forgetting |= _forgets(world_changes, first + min(lane, count - 1)) << lane
+    for index in range(joints.shape[1]):
+        address = work.joints + index * JOINT_SIZE
+        _load(joints, first, count, index, joints.itemsize // 8, address)
+        _load(impulses, first, count, index, ROWS + 2, address + JOINT_IMPULSES)
+        for number in range(ROWS + 2):
+            impulse = value_at(address + JOINT_IMPULSES, number)
+            impulse.value = where(from_bits(forgetting), 0.0, impulse.value)
+
+
+@routine
+def load_warm_starts(
+    work: Record, first: int, count: int, pairs: Array, known: int, memory: Array, remembered: Array, changes: Array,
+    world_changes: Array,
+) -> None:  # fmt: skip
+    for lane in range(count):
+        world, place = first + lane, 0
+        for entry in range(0 if _forgets(world_changes, world) else remembered[world]):
+            start = memory[world, entry]
+            while place < known and pairs[place].key < start.key:
+                place += 1
+            if place == known or pairs[place].key != start.key:
+                continue
+            info = pairs[place]
+            if (changes[world, info.body_a] | changes[world, info.body_b]) & NEW:
+                continue
+            for number in range(POINTS):
+                address = work.points + (info.index * POINTS + number) * POINT_SIZE
+                for word in range(4):
+                    for twin in range(lane, WIDTH if lane == count - 1 else lane + 1):
+                        store(_word(address, word, twin), start.impulses[4 * number + word])
+
+
+@inline
+def _copy_out(address: int, words: int, lane: int, target: int) -> None:
+    """Adding zero turns -0.0 into 0.0. Which of the two a lane holds can depend on work done for its neighbours."""
+    for word in range(words):
+        store(target + 8 * word, load(_word(address, word, lane), np.float64) + 0.0)
+
+
+@routine
+def room_needed(work: Record, count: int, pairs: Array, known: int) -> tuple[int, int]:
+    """The most warm starts that a lane has, and the number of contact rows. Leaves in `solid` the lanes to remember."""
+    held, rows = splat(0.0), splat(0.0)
+    for place in range(known):
+        info, push = pairs[place], splat(0.0)
+        for number in range(POINTS):
+            push += point_at(work.points, info.index * POINTS + number).push
+        info.solid = bits(push > 0.0)
+        held += where(push > 0.0, 1.0, 0.0)
+        rows += where(from_bits(info.touched), 1.0, 0.0)
+    value_at(work.touches, 0).value, value_at(work.touches, 1).value = held, rows
+    most_held = total = 0
+    for lane in range(count if known else 0):
+        most_held = max(most_held, int(load(_word(work.touches, 0, lane), np.float64)))
+        total += int(load(_word(work.touches, 1, lane), np.float64))
+    return most_held, total
+
+
+@routine
+def store_block(
+    work: Record, first: int, count: int, pairs: Array, known: int, kinds: Array, motion: Array,
+    impulses: Array, memory: Array, remembered: Array, rows: Array, row: int,
+) -> None:  # fmt: skip
+    for lane in range(count):
+        world, held = first + lane, 0
+        for slot in range(kinds.shape[1]):
+            if kinds[world, slot] == DYNAMIC:
+                target = np.int64(motion[world, slot].position.ctypes.data)
+                _copy_out(work.bodies + slot * BODY_SIZE, _STATE_WORDS, lane, target)
+        for index in range(impulses.shape[1]):
+            target = np.int64(impulses[world, index].impulses.ctypes.data)
+            _copy_out(work.joints + index * JOINT_SIZE + JOINT_IMPULSES, ROWS + 2, lane, target)
+        for place in range(known):
+            info = pairs[place]
+            if info.solid >> lane & 1:
+                start = memory[world, held]
+                start.key = info.key
+                for number in range(POINTS):
+                    address = work.points + (info.index * POINTS + number) * POINT_SIZE
+                    _copy_out(address, 4, lane, np.int64(start.impulses.ctypes.data) + 32 * number)
+                held += 1
+            if info.touched >> lane & 1:
+                contact, address = rows[row], work.pairs + info.index * PAIR_SIZE
+                contact.world, contact.a, contact.b, contact.last = world, info.a, info.b, info.touching >> lane & 1
+                _copy_out(address, 7, lane, np.int64(contact.point.ctypes.data))
+                row += 1
+        remembered[world] = held
