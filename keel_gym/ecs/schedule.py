@@ -27,7 +27,7 @@ class Schedule:
         self.event_sources: dict[type, Callable[[], Iterable[Any]]] = {}
         self.systems: list[tuple[Phase, System, tuple[inspect.Parameter, ...]]] = []
 
-    def add(self, phase: Phase, system: System, after: System | Iterable[System] | None) -> None:
+    def add(self, phase: Phase, system: System, after: System | Iterable[System] | None, first: bool = False) -> None:
         phase, name = Phase(phase), _name(system)
         # A system can only follow one that exists, so appending to its phase always satisfies `after`.
         for earlier in [after] if callable(after) else after or ():
@@ -41,7 +41,8 @@ class Schedule:
         for parameter in wanted:
             if parameter.annotation is parameter.empty and parameter.default is parameter.empty:
                 raise TypeError(f'{name}: annotate "{parameter.name}" with the type of the resource that it takes')
-        self.systems = sorted([*self.systems, (phase, system, wanted)], key=lambda entry: entry[0])
+        entries = [(phase, system, wanted), *self.systems] if first else [*self.systems, (phase, system, wanted)]
+        self.systems = sorted(entries, key=lambda entry: entry[0])
 
     def run(self, world: Any, dt: float) -> None:
         self.clear_events()

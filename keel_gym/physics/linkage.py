@@ -6,7 +6,7 @@ from keel_gym.compiled.jit import Array, Record, inline, kernel, routine
 from keel_gym.compiled.memory import store
 from keel_gym.compiled.vectors import (
     IDENTITY, ZERO, Quat, Vec, add, add_scaled, compose, cross, dot, from_axis, from_euler, inverse, length,
-    normalized, put, quat, rotate, scale, sub, times, to_rotation_vector, unit, unrotate, vec, wrap,
+    normalized, over, put, quat, rotate, scale, sub, times, to_rotation_vector, unit, unrotate, vec, wrap,
 )  # fmt: skip
 from keel_gym.engines.protocol import (
     BALL, DYNAMIC, FIXED, HINGE, JOINTS_CHANGED, MOTOR_OFF, MOVED, NEW, RESHAPED, SLIDER, SPRING, VELOCITY,
@@ -93,10 +93,11 @@ def _into_mass_frame(seen: Record, point: Vec) -> Vec:
 
 
 @routine
-def _mobility(body: Record, kind: int, anchor: Vec) -> float:
+def _mobility(body: Record, kind: int, anchor: Vec, axis: Vec) -> float:
     """An upper bound on how readily a body gives way along a joint's coordinate."""
-    turning = 1.0 / min(body.inertia[0], body.inertia[1], body.inertia[2])
-    return turning if kind == HINGE else 1.0 / body.mass + dot(anchor, anchor) * turning
+    if kind == SPRING:
+        return 1.0 / body.mass + dot(anchor, anchor) / min(body.inertia[0], body.inertia[1], body.inertia[2])
+    return dot(axis, over(axis, vec(body.inertia))) if kind == HINGE else 1.0 / body.mass
 
 
 @routine
@@ -119,16 +120,17 @@ def _frame_joint(
         return faults.CHILD_NOT_DYNAMIC
     anchor, frame = vec(fields.parent_anchor), IDENTITY
     put(joint.child_anchor, _into_mass_frame(seen[link.child], vec(fields.child_anchor)))
-    mobility = _mobility(bodies[link.child], kind, vec(joint.child_anchor))
     if link.parent >= 0:
         anchor, frame = _into_mass_frame(seen[link.parent], anchor), quat(seen[link.parent].mass_frame)
-        if kinds[link.parent] == DYNAMIC:
-            mobility += _mobility(bodies[link.parent], kind, anchor)
     put(joint.parent_anchor, anchor)
     put(joint.axis, unrotate(frame, unit(axis)))
     put(joint.rest, compose(inverse(frame), compose(from_euler(vec(fields.rest)), quat(seen[link.child].mass_frame))))
     joint.rest_angle, joint.lower, joint.upper = fields.rest[2], fields.lower, fields.upper
     joint.damping, joint.stiffness, joint.rest_length = fields.damping, fields.stiffness, fields.rest_length
+    childs_axis = unrotate(quat(joint.rest), vec(joint.axis))
+    mobility = _mobility(bodies[link.child], kind, vec(joint.child_anchor), childs_axis)
+    if link.parent >= 0 and kinds[link.parent] == DYNAMIC:
+        mobility += _mobility(bodies[link.parent], kind, anchor, vec(joint.axis))
     # Springs and damping act as forces, which overshoot in a substep longer than this.
     joint.longest_substep = 1.0 / max(fields.damping * mobility, math.sqrt(fields.stiffness * mobility))
     return faults.OK

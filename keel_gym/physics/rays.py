@@ -222,4 +222,6 @@ def scan(
             position, turn = shape_pose(shapes, motion, owners, world, target)
             offset = sub(position, origin)
             if dot(offset, offset) <= (math.sqrt(longest) + shape.reach) ** 2:
-                _cast_at(shape, geometry, planar, position, turn, origin, directions, 0.0, corners, times[index], normal)
+                _cast_at(
+                    shape, geometry, planar, position, turn, origin, directions, 0.0, corners, times[index], normal
+                )

@@ -71,11 +71,11 @@ class Senses:
                 place[slots] = np.arange(len(slots))
                 shape += [len(slots)] if self.store.members(target) else []
             places.append(place)
-        self._refuse_the_impossible(a, b)
+        self.refuse_the_impossible(a, b)
         first, second = places
         return Question(first, second, tuple(shape), int(second.max()) + 1, kind, self.simulation.layout.entities)
 
-    def _refuse_the_impossible(self, a: Any, b: Any) -> None:
+    def refuse_the_impossible(self, a: Any, b: Any) -> None:
         tables, layout = self.simulation.tables, self.simulation.layout
         seen, owners = layout.seen, tables.owners
         sides = []

@@ -140,7 +140,8 @@ class Robot:
         center, angles = self._origin(inertial)
         mass = self._numbers(link.find("inertial/mass"), "value", 0.0)
         xx, yy, zz, xy, xz, yz = (
-            self._numbers(link.find("inertial/inertia"), f"i{axes}", 0.0) for axes in ("xx", "yy", "zz", "xy", "xz", "yz")
+            self._numbers(link.find("inertial/inertia"), f"i{axes}", 0.0)
+            for axes in ("xx", "yy", "zz", "xy", "xz", "yz")
         )
         axes = np.array(basis(from_euler(angles))).T
         tensor = axes @ np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]]) @ axes.T

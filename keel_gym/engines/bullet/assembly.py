@@ -11,7 +11,19 @@ import numpy as np
 
 from keel_gym.compiled.vectors import IDENTITY, ZERO, Quat, Vec, add, compose, inverse, rotate, scale, unrotate
 from keel_gym.engines.bullet.client import Client, bullet
-from keel_gym.engines.protocol import BALL, BOX, CAPSULE, DYNAMIC, FIXED, HINGE, KINEMATIC, MESH, SLIDER, SPHERE, Geometry
+from keel_gym.engines.protocol import (
+    BALL,
+    BOX,
+    CAPSULE,
+    DYNAMIC,
+    FIXED,
+    HINGE,
+    KINEMATIC,
+    MESH,
+    SLIDER,
+    SPHERE,
+    Geometry,
+)
 
 # pybullet has no kinematic bodies, so ours are dynamic and too heavy to notice a push.
 IMMOVABLE_MASS = 2.0**50
@@ -164,7 +176,9 @@ class Assembly:
 
     def tumbles(self, body: Any) -> bool:
         """Whether this is a free multibody whose spin can wander."""
-        return not self.plan.rigid and self.plan.kind == DYNAMIC and len(self.bodies) == 1 and len(set(body.inertia)) > 1
+        return (
+            not self.plan.rigid and self.plan.kind == DYNAMIC and len(self.bodies) == 1 and len(set(body.inertia)) > 1
+        )
 
     def place(self, pose: tuple[Vec, Quat], velocity: Vec, spin: Vec) -> None:
         bullet.resetBasePositionAndOrientation(self.id, *pose, self.client.id)

@@ -94,7 +94,9 @@ def _pull_spring(world: BulletWorld, index: int, substep: float, number: int) ->
     strength = spring_force(joint.stiffness, joint.damping, length(gap) - joint.rest_length, speed)
     for slot, point, sign in zip((parent, child), points, (-1.0, 1.0)):
         if slot in world.end_of_body:
-            bullet.applyExternalForce(*world.end_of_body[slot], scale(unit(gap), sign * strength), point, IN_WORLD, client)
+            bullet.applyExternalForce(
+                *world.end_of_body[slot], scale(unit(gap), sign * strength), point, IN_WORLD, client
+            )
 
 
 def _run_motors(assembly: Assembly, joints: list[Any], substep: float) -> list[Effort]:

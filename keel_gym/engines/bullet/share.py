@@ -37,7 +37,11 @@ class Share:
     def bind(self, tables: Any) -> None:
         """`tables` has the attributes in PER_WORLD, cut to this share, and those in COMMON."""
         self.tables, self.slots = tables, len(tables.owners)
-        self.links, self.owners, self.next_part = tables.links.tolist(), tables.owners.tolist(), tables.next_part.tolist()
+        self.links, self.owners, self.next_part = (
+            tables.links.tolist(),
+            tables.owners.tolist(),
+            tables.next_part.tolist(),
+        )
         self.raw = SimpleNamespace(**{name: rows.raw(getattr(tables, name)) for name in PER_WORLD})
 
     def step(self, substep: float, substeps: int) -> bytes:
@@ -52,7 +56,9 @@ class Share:
             return b""
         contacts.sort()  # pybullet's own order depends on the other worlds of a client
         first = self.first
-        return b"".join([_pack_contact(row[0] + first, row[1], row[2], row[3] == substeps, *row[4:]) for row in contacts])
+        return b"".join(
+            [_pack_contact(row[0] + first, row[1], row[2], row[3] == substeps, *row[4:]) for row in contacts]
+        )
 
     def close(self) -> None:
         for client in self.clients:
@@ -61,7 +67,9 @@ class Share:
 
     def _sync(self) -> None:
         if self._retiring is None:
-            self._retiring = next((client for client in self.clients if client.turnover - len(client.ends) > _WORN_OUT), None)
+            self._retiring = next(
+                (client for client in self.clients if client.turnover - len(client.ends) > _WORN_OUT), None
+            )
         for index, change in enumerate(self.raw.world_changes):
             world = self._worlds[index]
             if world is not None and change & FRESH and world.client is self._retiring:

@@ -35,7 +35,9 @@ class Worker:
 
     def __init__(self, *share: Any) -> None:
         self._owner = os.getpid()
-        self._memory = open(os.memfd_create("keel_gym"), "rb+") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()  # noqa: SIM115
+        self._memory = (
+            open(os.memfd_create("keel_gym"), "rb+") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
+        )  # noqa: SIM115
         ours, theirs = socket.socketpair()
         with theirs:
             descriptors = theirs.fileno(), self._memory.fileno()

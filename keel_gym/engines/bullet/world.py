@@ -154,7 +154,11 @@ class BulletWorld:
         share, index = self.share, self.index
         tables = share.tables
         frames = [joint[8:] for joint in self.joints]
-        now = tables.revision, *(table[index].tobytes() for table in (tables.kinds, tables.bodies, tables.shapes)), frames
+        now = (
+            tables.revision,
+            *(table[index].tobytes() for table in (tables.kinds, tables.bodies, tables.shapes)),
+            frames,
+        )
         if now == self._built:
             return set()
         self._built, kinds = now, tables.kinds[index].tolist()

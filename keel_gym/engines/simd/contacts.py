@@ -38,7 +38,9 @@ def _renew(work: Record, info: Record, due: Mask, margin: Real, substep: float) 
     for attempt in range(4):
         normal, gap = collide(work.touches, closing, shape_a, shape_b, scale(velocity, time), margin)
         speed = -dot(velocity, normal)
-        closing &= (gap > 0.25 * SKIN * least(thickness(shape_a), thickness(shape_b))) & (gap < speed * (substep - time))
+        closing &= (gap > 0.25 * SKIN * least(thickness(shape_a), thickness(shape_b))) & (
+            gap < speed * (substep - time)
+        )
         if attempt == 3 or not bits(closing):
             break
         time = where(closing, time + gap / speed, time)

@@ -83,7 +83,10 @@ class SimdEngine(ThreadedEngine):
         width = memory["pairs"].shape[1]
         self._reserve(width)
         self._follow_layout()
-        self._memory["key"][worlds, :width], self._memory["impulses"][worlds, :width] = memory["pairs"], memory["contacts"]
+        self._memory["key"][worlds, :width], self._memory["impulses"][worlds, :width] = (
+            memory["pairs"],
+            memory["contacts"],
+        )
         self._remembered[worlds] = np.clip(memory["counts"], 0, width)
         self._impulses["impulses"][worlds] = memory["joints"]
         self.tables.world_changes[worlds] |= RECALLED

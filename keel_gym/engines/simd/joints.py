@@ -50,7 +50,9 @@ def _add_row(
     sliding = a.inverse_mass + b.inverse_mass
     for earlier in range(number):
         other = row_at(rows, first + earlier)
-        share = -other.mass * (sliding * dot(linear, other.linear) + dot(turn_a, other.spin_a) + dot(turn_b, other.spin_b))
+        share = -other.mass * (
+            sliding * dot(linear, other.linear) + dot(turn_a, other.spin_a) + dot(turn_b, other.spin_b)
+        )
         linear, error = add_scaled(linear, other.linear, share), error + other.error * share
         turn_a, turn_b = add_scaled(turn_a, other.turn_a, share), add_scaled(turn_b, other.turn_b, share)
     row = row_at(rows, first + number)

@@ -70,7 +70,9 @@ def find_pairs(
 
 
 @routine
-def merge_pairs(work: Record, owners: Array, found: Array, count: int, order: Array, old: Array, known: int, new: Array) -> int:
+def merge_pairs(
+    work: Record, owners: Array, found: Array, count: int, order: Array, old: Array, known: int, new: Array
+) -> int:
     """Write the known pairs and the found ones to `new`, sorted by key, so that no lane's order depends on another's.
 
     Returns how many there are, or -1 if there is no room.

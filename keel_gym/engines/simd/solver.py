@@ -25,7 +25,9 @@ def _parent(link: Record, slots: int) -> int:
 
 
 @routine
-def _iterate(work: Record, pairs: Array, known: int, links: Array, slots: int, lanes: int, passes: int, substep: float) -> None:
+def _iterate(
+    work: Record, pairs: Array, known: int, links: Array, slots: int, lanes: int, passes: int, substep: float
+) -> None:
     for _ in range(passes):
         if not lanes:
             return
@@ -110,7 +112,9 @@ def step_blocks(
         needs[NEED_MEMORY] = max(needs[NEED_MEMORY], held)
         needs[NEED_ROWS] += contacts
         if held <= memory.shape[1] and row + contacts <= len(rows):
-            store_block(work, first, count, lists[current], known, kinds, motion, impulses, memory, remembered, rows, row)
+            store_block(
+                work, first, count, lists[current], known, kinds, motion, impulses, memory, remembered, rows, row
+            )
             row += contacts
             done[block] = True
     return row

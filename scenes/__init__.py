@@ -1,0 +1,1 @@
+"""The built-in tasks' scene files, and the schema that editors check them against."""
