@@ -1,0 +1,130 @@
+"""Pictures of a world's bodies, for one world or many."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from keel_gym.compiled.threads import Threads
+from keel_gym.components import Color
+from keel_gym.engines.protocol import NO_SHAPE, STATIC
+from keel_gym.physics.mirror import Mirror
+from keel_gym.physics.poses import shape_pose
+from keel_gym.render.cameras import Camera2D, Camera3D
+from keel_gym.render.flat import draw_flat
+from keel_gym.render.solid import draw_solid, view_of
+
+MAX_SIDE = 8192
+CHANNELS = {"pixels": (3, np.uint8), "depth": (1, np.float32), "segmentation": (1, np.int32)}
+
+
+def check_size(width: Any, height: Any) -> tuple[int, int]:
+    if not all(isinstance(side, int | np.integer) and 1 <= side <= MAX_SIDE for side in (width, height)):
+        raise ValueError(f"a picture's sides are whole numbers from 1 to {MAX_SIDE}, not {width!r} by {height!r}")
+    return operator.index(width), operator.index(height)
+
+
+def framing(mirror: Mirror) -> Camera2D | Camera3D:
+    """A camera that shows the first world's shapes. In 3D a wide floor may run out of the picture."""
+    mirror.push()
+    t = mirror.tables
+    shapes, motion = t.shapes.view(np.recarray), t.motion.view(np.recarray)
+    lows, highs = [], []
+    for slot in np.flatnonzero(t.shapes["kind"][0] != NO_SHAPE):
+        shape, position = shapes[0, slot], np.array(shape_pose(shapes, motion, t.owners, 0, slot)[0])
+        wide = t.kinds[0, t.owners[slot]] == STATIC and not t.planar and shape.reach > 5
+        upright = t.planar and not shape.mesh and motion[0, t.owners[slot]].angle == 0
+        half = shape.size + shape.radius if upright else 1.0 if wide else shape.reach
+        lows.append(position - half)
+        highs.append(position + half)
+    low, high = np.min(lows or [-np.ones(3)], axis=0), np.max(highs or [np.ones(3)], axis=0)
+    (x, y, z), size = ((low + high) / 2).tolist(), high - low
+    if t.planar:
+        side = float(size[:2].max())
+        return Camera2D((x, y), max(1.1 * size[0], side / 2), max(1.1 * size[1], side / 2))
+    away = 1.3 * float(np.linalg.norm(size))
+    return Camera3D((x + 0.35 * away, y + 0.4 * away, z + away), (x, y, z))
+
+
+class Painter:
+    def __init__(self, mirror: Mirror, camera: Camera2D | Camera3D | None, workers: int | None) -> None:
+        self.mirror, self._threads = mirror, Threads(workers)
+        self.camera: Any = framing(mirror) if camera is None else camera
+        wanted = Camera2D if mirror.tables.planar else Camera3D
+        if not isinstance(self.camera, wanted):
+            raise TypeError(f"this world needs a {wanted.__name__}, not {camera!r}")
+        self._revision = -1
+
+    def natural_size(self) -> tuple[int, int]:
+        """A width and height for people to look at, in multiples of 16 for video codecs."""
+        if not self.mirror.tables.planar:
+            return 640, 480
+        zoom = min(640 / self.camera.width, 512 / self.camera.height)
+        return 16 * max(1, round(self.camera.width * zoom / 16)), 16 * max(1, round(self.camera.height * zoom / 16))
+
+    def draw(
+        self, worlds: np.ndarray, width: int, height: int, kind: str = "pixels", smooth: bool = False
+    ) -> np.ndarray:
+        """Pictures shaped (worlds, height, width, channels). `smooth` takes four rays a pixel in 3D."""
+        self.mirror.push()
+        t = self.mirror.tables
+        if t.planar and kind != "pixels":
+            raise ValueError(f'"{kind}" pictures are for 3D tasks')
+        if smooth and not t.planar:
+            large = self.draw(worlds, 2 * width, 2 * height).astype(np.uint16)
+            rows = large[:, ::2] + large[:, 1::2]
+            return ((rows[:, :, ::2] + rows[:, :, 1::2] + 2) >> 2).astype(np.uint8)
+        channels, dtype = CHANNELS[kind]
+        out = np.empty((len(worlds), height, width, channels), dtype)
+        scene = t.shapes, t.motion, t.owners, t.kinds, t.geometry, self._colors()
+        (self._draw_flat if t.planar else self._draw_solid)(scene, worlds, out, kind)
+        return out
+
+    def close(self) -> None:
+        self._threads.close()
+
+    def _draw_flat(self, scene: tuple[Any, ...], worlds: np.ndarray, out: np.ndarray, kind: str) -> None:
+        camera = self.camera
+        zoom = min(out.shape[2] / camera.width, out.shape[1] / camera.height)
+        view = np.array([zoom, zoom if camera.y_down else -zoom, *camera.background])
+        centers = self._followed(worlds, (*camera.center, 0.0), "xy")
+        self._threads.run(lambda _, a, b: draw_flat(*scene, view, centers[a:b], worlds[a:b], out[a:b]), len(worlds))
+
+    def _draw_solid(self, scene: tuple[Any, ...], worlds: np.ndarray, out: np.ndarray, kind: str) -> None:
+        height = out.shape[1]
+        view, eyes = view_of(self.camera, height), self._followed(worlds, self.camera.eye, self.camera.follow_axes)
+        fixed = *scene, self.mirror.layout.entities, view
+
+        def draw(which: slice, target: np.ndarray, first_row: int) -> None:
+            outputs = [
+                target if name == kind else np.empty((0, *target.shape[1:3], channels), dtype)
+                for name, (channels, dtype) in CHANNELS.items()
+            ]
+            draw_solid(*fixed, eyes[which], worlds[which], *outputs, first_row, height)
+
+        if len(worlds) == 1:
+            self._threads.run(lambda _, a, b: draw(slice(None), out[:, a:b], a), height)
+        else:
+            self._threads.run(lambda _, a, b: draw(slice(a, b), out[a:b], 0), len(worlds))
+
+    def _followed(self, worlds: np.ndarray, point: tuple[float, ...], axes: str) -> np.ndarray:
+        points = np.empty((len(worlds), 3))
+        points[:] = point
+        if self.camera.follow is not None:
+            column, row = self.mirror.store.place_of(self.camera.follow, self.mirror.dimension.transform)
+            for axis in axes:
+                points[:, "xyz".index(axis)] += column.fields[axis][worlds, row]
+        return points
+
+    def _colors(self) -> np.ndarray:
+        """Where each slot's Color is. A part without one takes its body's."""
+        store, entities = self.mirror.store, self.mirror.layout.entities
+        if self._revision != store.revision:
+            self._revision, self._places = store.revision, np.zeros((len(entities), 2), np.int64)
+            for slot, entity in enumerate(entities.tolist()):
+                if entity and Color in store.archetype_of[entity].columns:
+                    column, row = store.place_of(entity, Color)
+                    self._places[slot] = column.data[:, row].ctypes.data, column.data.strides[0]
+            plain = self._places[:, 0] == 0
+            self._places[plain] = self._places[self.mirror.tables.owners[plain]]
+        return self._places
