@@ -1,0 +1,16 @@
+"""The built-in tasks, one to a file. They use only the public API."""
+
+from keel_gym import register
+from keel_gym.envs.arm_reach import ArmReach
+from keel_gym.envs.ball_balance import BallBalance
+from keel_gym.envs.falling_sphere import FallingSphere
+from keel_gym.envs.forage import Forage
+from keel_gym.envs.hopper import Hopper
+from keel_gym.envs.lander import Lander
+from keel_gym.envs.pong import Pong
+from keel_gym.envs.pong_duel import PongDuel
+from keel_gym.envs.push_box import PushBox
+from keel_gym.envs.push_t import PushT
+
+for _task in (FallingSphere, Pong, BallBalance, PushBox, ArmReach, Hopper, Lander, Forage, PushT, PongDuel):
+    register(f"keel/{_task.__name__}-v0", _task)

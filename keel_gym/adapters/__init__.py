@@ -1,0 +1,1 @@
+"""Each library's conventions, over the one stepping core."""

@@ -1,0 +1,1 @@
+"""The stepping core: the one episode loop behind every adapter."""

@@ -1,0 +1,323 @@
+"""The episode loop over a batch of worlds: act, tick, reward, end, observe, reset."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.error import ClosedEnvironmentError, ResetNeeded
+from gymnasium.vector import AutoresetMode
+
+from keel_gym.core import building
+from keel_gym.core.acting import Actors
+from keel_gym.core.copies import Copies
+from keel_gym.core.observing import Observer, has_picture, put, take
+from keel_gym.core.parameters import Parameters
+from keel_gym.core.registry import find_task
+from keel_gym.core.scoring import Scorer
+from keel_gym.core.snapshot import Snapshot
+from keel_gym.core.states import States
+from keel_gym.ecs import Phase
+from keel_gym.engines import engine_names
+from keel_gym.errors import BlowUpError, PhysicsError
+from keel_gym.render.painter import Painter, check_size
+from keel_gym.task.base import Task
+from keel_gym.task.declarations import number
+from keel_gym.task.randomness import DRAWN, EPISODE, SEED, Streams, as_seed
+from keel_gym.task.world import TaskWorld
+
+NO_LIMIT = 2**62
+_NO_WORLDS = np.zeros(0, np.int64)
+_NEXT_STEP, _SAME_STEP = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP
+
+
+class Step(NamedTuple):
+    """All of it is new memory, which the batch never touches again."""
+
+    observation: Any
+    reward: np.ndarray  # by world, and within that by agent
+    terminated: np.ndarray
+    truncated: np.ndarray
+    info: dict[str, Any]
+    ended: np.ndarray  # the indices of the worlds whose episode ended; the rest has one row for each
+    summary: dict[str, Any]
+    final_observation: Any = None  # these two only when the worlds were reset in the same step
+    final_info: Any = None
+
+
+class Batch:
+    """`num_worlds` worlds of one task. With `autoreset=None` an ended episode simply goes on."""
+
+    def __init__(
+        self, task: Any, num_worlds: int, autoreset: AutoresetMode | None, *, engine: str | None = None,
+        workers: int | None = None, obs_type: str = "state", observation_width: int | None = None,
+        observation_height: int | None = None, observation_noise: float | None = None, action_delay: int | None = None,
+        pin: Mapping[str, Any] | None = None, **fields: Any,
+    ) -> None:  # fmt: skip
+        self.task = task = building.make_task(find_task(task), fields, KEYWORDS)
+        self.num_worlds, self.autoreset = building.whole_number("num_envs", num_worlds, 1), autoreset
+        self.max_steps = task.max_steps or NO_LIMIT
+        size = check_size(
+            *(
+                own if given is None else given
+                for given, own in zip((observation_width, observation_height), task.image_size)
+            )
+        )
+        noise = number(
+            task, task.observation_noise if observation_noise is None else observation_noise, "observation_noise"
+        )
+        if noise < 0:
+            raise ValueError(f"observation_noise must be 0 or more, not {noise}")
+        delay = building.whole_number("action_delay", task.action_delay if action_delay is None else action_delay, 0)
+        declared = task.observations_for(obs_type)
+
+        self.world = world = building.load_world(task)
+        bridge = building.physics_for(world)
+        engine = (task.engine or engine_names(len(bridge.dimension.axes))[0]) if engine is None else engine
+        building.refuse_if_too_large(world, bridge, engine, num_worlds, 4 * size[0] * size[1] * has_picture(declared))
+        world.replicate(num_worlds)
+        self.physics = bridge(world, task.gravity, engine, workers, task.substeps)
+        self._simulation, self._workers = self.physics.simulation, workers
+        self._painters: dict[Any, Painter] = {}
+        self.streams, self.steps = Streams(num_worlds), np.zeros(num_worlds, np.int64)
+        self._ended, self._ready = np.zeros(num_worlds, bool), np.zeros(num_worlds, bool)
+        self._waiting, self._blown = _NO_WORLDS, list[BlowUpError]()
+        self._all_ready = self.closed = False
+        self._has_update, self._has_info = (
+            getattr(type(task), hook) is not getattr(Task, hook) for hook in ("update", "info")
+        )
+        world.insert_resource(self.physics)
+        world.schedule.add(Phase.POST_UPDATE, self._tick_physics, None, first=True)
+        world.start(self.physics, self.streams, self.steps)
+        try:
+            self._push_scene()
+            self.actors = Actors(world, delay)
+            self.parameters = Parameters(world)
+            self.parameters.pins = self.parameters.checked(pin)
+            self._simulation.push()
+            self.observer = Observer(world, declared, size, self.painter, noise, self._draw_noise)
+            self.scorer = Scorer(world, self.steps)
+            zeroed = {"steps": self.steps, "ended": self._ended, "reward_totals": self.scorer.totals}
+            zeroed |= {f"delayed_actions/{index}": actor.queue for index, actor in enumerate(self.actors.each)}
+            kept = {"random": self.streams.state, "parameters": self.parameters.factors}
+            gravity = self._simulation.tables.gravity
+            self._copies = Copies(world.store, self._simulation, [*zeroed.values()], [*kept.values(), gravity])
+            self._states = States(world, zeroed | kept)
+            self._rehearse()
+        except BaseException:
+            self.close()
+            raise
+
+    def _push_scene(self) -> None:
+        try:
+            self._simulation.push()
+        except PhysicsError as error:
+            source = building.scene_source(self.task) if isinstance(self.task.scene, str) else type(self.task).__name__
+            raise PhysicsError(f"{source}: {error}") from None
+
+    def _rehearse(self) -> None:
+        """Run the hooks once on a first episode, so that their mistakes surface in `make`."""
+        seeds, world = self.streams.state.copy(), self.world
+        self.streams.state[:] = 0
+        view = self._restart(world.indices[:2], {})
+        self.observer.read(view)
+        self.scorer.info(view)
+        self.scorer.summary(view)
+        self._copies.restart(view.indices)
+        self.streams.state[:] = seeds
+
+    def _draw_noise(self, worlds: np.ndarray, count: int) -> np.ndarray:
+        return self.streams.draw(worlds, count, True, self.steps)
+
+    def _tick_physics(self, world: TaskWorld, dt: float) -> None:
+        try:
+            self._simulation.tick(world, dt)
+        except BlowUpError as error:  # raised once the step is over, so that the other worlds lose nothing
+            self._blown.append(error)
+
+    def painter(self, camera: Any = None) -> Painter:
+        if camera not in self._painters:
+            self._painters[camera] = Painter(self._simulation.mirror, camera or self.task.camera, self._workers)
+        return self._painters[camera]
+
+    # Episodes
+
+    def reset(
+        self,
+        seed: int | Sequence[int | None] | None = None,
+        options: Mapping[str, Any] | None = None,
+        worlds: Any = None,
+    ) -> tuple[Any, dict[str, Any]]:
+        """Restart some worlds, or all. Returns every world's observation, and the restarted ones' info."""
+        self._require_open()
+        worlds, options = self.select(worlds), dict(options or {})
+        seeded, seeds = self._seeds(seed, worlds)
+        pins = self.parameters.checked(options.get("pin"))
+        episode = building.whole_number("episode", options.get("episode", 0), 0)
+        state, counts = self.streams.state, self._simulation.ledger.counts.copy()
+        self._copies.save()
+        try:
+            state[worlds, EPISODE] += self._ready[worlds]
+            state[seeded, SEED], state[seeded, EPISODE] = seeds, episode
+            view = self._restart(worlds, options, pins)
+            result = self.observer.read(self.world), self.scorer.info(view)
+        except BaseException:
+            self._simulation.ledger.counts[:] = counts
+            self._copies.undo()
+            raise
+        self._mark_ready(worlds)
+        return result
+
+    def _seeds(self, seed: Any, worlds: np.ndarray) -> tuple[np.ndarray, Any]:
+        if seed is None:
+            return _NO_WORLDS, 0
+        if not isinstance(seed, Sequence | np.ndarray) or isinstance(seed, str):
+            if as_seed(seed) + self.num_worlds < 2**63 and as_seed(seed) == seed:
+                return worlds, worlds + int(seed)
+            seed = [int(seed) + world for world in range(self.num_worlds)]
+        if len(seed) != self.num_worlds:
+            raise ValueError(f"give one seed, or one for each of {self.num_worlds} worlds, not {len(seed)}")
+        seeded = [world for world in worlds.tolist() if seed[world] is not None]
+        return np.array(seeded, np.int64), np.array([as_seed(seed[world]) for world in seeded], np.uint64)
+
+    def _restart(self, worlds: np.ndarray, options: dict[str, Any], pins: Any = None) -> TaskWorld:
+        simulation, view = self._simulation, self.world[worlds]
+        self._copies.restart(worlds)
+        simulation.ledger.counts[worlds] = self.streams.state[worlds, DRAWN] = 0
+        simulation.push()
+        simulation.mirror.restarting, view.options = worlds, options
+        self.parameters.draw(view, pins or {})
+        self.task.reset(view, view.rng)
+        simulation.push()
+        simulation.mirror.restarting = None
+        return view
+
+    def _next_episode(self, worlds: np.ndarray) -> TaskWorld:
+        self.streams.state[worlds, EPISODE] += np.uint64(1)
+        return self._restart(worlds, {})
+
+    def _mark_ready(self, worlds: np.ndarray) -> None:
+        self._ready[worlds] = True
+        self._all_ready = bool(self._ready.all())
+        self._set_waiting(np.flatnonzero(self._ended))
+
+    def _set_waiting(self, worlds: np.ndarray) -> None:
+        """Note the worlds whose episodes are over. If the next step is to reset them, it ignores their results."""
+        self._waiting = worlds if self.autoreset not in (None, _SAME_STEP) else _NO_WORLDS
+        if self.autoreset is _NEXT_STEP:
+            self.world.store.ignored[:] = self._ended
+
+    def step(self, action: Any, single: bool = False) -> Step:
+        """One step of every world. If it fails, it did not happen; only a blow-up lets the other worlds go on."""
+        if not self._all_ready or (len(self._waiting) and self.autoreset is not _NEXT_STEP):
+            raise self._not_ready()
+        self.actors.read(action, single)
+        ledger = self._simulation.ledger
+        self._simulation.push()
+        self._copies.save()
+        recorded = ledger.steps
+        try:
+            step = self._advance()
+        except BaseException:
+            if ledger.steps != recorded:
+                ledger.swap()
+            self._blown.clear()
+            self._copies.undo()
+            raise
+        if len(step.ended) or len(self._waiting):
+            self._ended[step.ended] = self.autoreset is not _SAME_STEP
+            self._set_waiting(step.ended)
+        if self._blown:
+            raise self._blow_up()
+        return step
+
+    def _advance(self) -> Step:
+        task, world, simulation = self.task, self.world, self._simulation
+        self.steps += 1
+        for tick in range(task.frame_skip):
+            self.actors.apply(tick == 0, self.steps)
+            simulation.continuing = tick > 0
+            world.schedule.run(world, task.dt)
+        if simulation.continuing:
+            simulation.continuing = False
+            simulation.emit(whole_step=True)
+        if self._has_update:
+            task.update(world)
+        reward, terminated, truncated, ended = self.scorer.score(self.max_steps)
+        if len(self._waiting):
+            self._next_episode(self._waiting)
+        observation, info = self.observer.read(world), self.scorer.info(world) if self._has_info else {}
+        if not len(ended):
+            return Step(observation, reward, terminated, truncated, info, ended, {})
+        summary = self.scorer.summary(world[ended])
+        if self.parameters.names:
+            summary["parameters"] = self.parameters.of(ended)
+        if self.autoreset is not _SAME_STEP:
+            return Step(observation, reward, terminated, truncated, info, ended, summary)
+        finals, view = (take(observation, ended), take(info, ended)), self._next_episode(ended)
+        put(observation, ended, self.observer.read(view))
+        put(info, ended, self.scorer.info(view) if info else {})
+        return Step(observation, reward, terminated, truncated, info, ended, summary, *finals)
+
+    def _blow_up(self) -> BlowUpError:
+        errors, self._blown = self._blown, []
+        worlds = sorted({world for error in errors for world in error.worlds})
+        self._ready[worlds] = self._all_ready = False
+        return BlowUpError(f"{errors[0]}. Reset world(s) {worlds} to go on; the others took their step", tuple(worlds))
+
+    def _not_ready(self) -> Exception:
+        self._require_open()
+        if not self._ready.any():
+            return ResetNeeded("call reset() before step()")
+        world = self._ready.argmin() if not self._all_ready else self._waiting[0]
+        return ResetNeeded(
+            f'world {world} needs a reset before the next step; use reset(options={{"reset_mask": mask}})'
+        )
+
+    def _require_open(self) -> None:
+        if self.closed:
+            raise ClosedEnvironmentError("this env is closed; make a new one")
+
+    def select(self, worlds: Any) -> np.ndarray:
+        return self.world.indices if worlds is None else self.world[worlds].indices
+
+    # Snapshots
+
+    def get_state(self, worlds: Any = None) -> Snapshot:
+        self._require_open()
+        worlds = self.select(worlds)
+        if not self._ready[worlds].all():
+            raise ResetNeeded("call reset() before get_state()")
+        return self._states.capture(worlds)
+
+    def set_state(self, snapshot: Snapshot, worlds: Any = None) -> Any:
+        """Returns every world's observation."""
+        self._require_open()
+        worlds = self.select(worlds)
+        self._states.check(snapshot, len(worlds))
+        self._copies.save()
+        try:
+            self._states.restore(snapshot, worlds)
+        except BaseException:
+            self._copies.undo()
+            raise
+        self._mark_ready(worlds)
+        return self.observer.read(self.world)
+
+    @property
+    def started(self) -> bool:
+        return self._all_ready
+
+    def close(self) -> None:
+        self.closed, self._all_ready = True, False
+        self.physics.disconnect()
+        for painter in self._painters.values():
+            painter.close()
+
+
+KEYWORDS = [
+    *(name for name, each in inspect.signature(Batch).parameters.items() if each.kind is each.KEYWORD_ONLY),
+    "render_mode",
+    "max_episode_steps",
+    "autoreset_mode",
+]

@@ -1,0 +1,76 @@
+"""The two fast copies of a batch's state: the nominal world that resets start from, and the undo of a failed step."""
+
+import numpy as np
+
+from keel_gym.compiled.jit import bind
+from keel_gym.compiled.memory import copy_worlds
+from keel_gym.ecs.storage import Column, Store
+from keel_gym.physics.simulation import Simulation
+
+_WHOLE = np.zeros(1, np.int64)
+
+
+def _plan(rows: list[tuple[int, int, int, int]]) -> np.ndarray:
+    return np.array([row for row in rows if row[3]], np.int64).reshape(-1, 4)
+
+
+class Copies:
+    """`zeroed` arrays over worlds start each episode at 0; `kept` ones outlive it. An undo restores both.
+
+    Columns that nothing has ever written are left out of either copy.
+    """
+
+    def __init__(self, store: Store, simulation: Simulation, zeroed: list[np.ndarray], kept: list[np.ndarray]) -> None:
+        self._store, self._simulation = store, simulation
+        columns = [column for archetype in store.archetypes.values() for column in archetype.columns.values()]
+        dimension = simulation.dimension
+        self._nominal = [(array, array[:1].copy()) for array in simulation.resettable()]
+        self._nominal += [(array, np.zeros_like(array[:1])) for array in zeroed]
+        self._backups = [(array, array.copy()) for array in (*zeroed, *kept)]
+        self._motion = simulation.tables.motion.copy()
+        self._columns: dict[Column, np.ndarray] = {}
+        self._first_rows = {column: column.data[:1].copy() for column in columns}
+        self._quiet = {column: column.revision for column in columns}
+        self._writes = store.writes
+        self._watch(
+            [each for each in columns if each.schema.cls in (dimension.transform, dimension.body, dimension.joint)]
+        )
+
+    def restart(self, worlds: np.ndarray) -> None:
+        self._notice_writes()
+        self._restart(worlds)
+
+    def save(self) -> None:
+        if self._store.writes != self._writes:
+            self._notice_writes()
+        self._save(_WHOLE)
+
+    def undo(self) -> None:
+        """Go back to the last `save`. The engine starts again from there, with fresh contact caches."""
+        self._notice_writes()
+        for array, backup in self._backups:
+            array[...] = backup
+        for column, backup in self._columns.items():
+            column.data[...] = backup
+            column.revision += 1
+        self._store.writes += 1
+        self._simulation.mirror.restarting = None
+        self._simulation.restore(self._simulation.mirror.everywhere, {"motion": self._motion})
+
+    def _notice_writes(self) -> None:
+        self._writes = self._store.writes
+        written = [column for column, revision in self._quiet.items() if column.lent or column.revision != revision]
+        if written:
+            self._watch(written)
+
+    def _watch(self, columns: list[Column]) -> None:
+        for column in columns:
+            del self._quiet[column]
+            self._nominal.append((column.data, self._first_rows[column]))
+            self._columns[column] = np.repeat(self._first_rows[column], len(column.data), axis=0)
+        backups = [*self._backups, (self._simulation.tables.motion, self._motion)]
+        backups += [(column.data, backup) for column, backup in self._columns.items()]
+        self._save = bind(copy_worlds, _plan([(to.ctypes.data, of.ctypes.data, 0, of.nbytes) for of, to in backups]))
+        self._restart = bind(
+            copy_worlds, _plan([(to.ctypes.data, of.ctypes.data, 0, of.nbytes) for to, of in self._nominal])
+        )

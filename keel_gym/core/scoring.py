@@ -1,0 +1,127 @@
+"""Rewards, endings and infos: calling the hooks, checking what they return, and keeping each episode's totals."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from keel_gym.compiled.jit import Array, bind, kernel
+from keel_gym.errors import TaskError
+from keel_gym.task.world import TaskWorld
+
+
+@kernel
+def _tally(
+    terms: Array, agent_of: Array, totals: Array, steps: Array, ignored: Array, limit: int, rewards: Array,
+    terminated: Array, truncated: Array, ended: Array,
+) -> int:  # fmt: skip
+    """Returns how many episodes ended; or, at a term that is not finite, -1 - its flat index."""
+    count, agents = 0, len(rewards) // len(steps)
+    for world in range(len(steps)):
+        terminated[world] &= not ignored[world]
+        truncated[world] = steps[world] >= limit and not ignored[world]
+        for term in range(0 if ignored[world] else len(terms)):
+            value = terms[term, world]
+            if not abs(value) < np.inf:
+                return -1 - (term * len(steps) + world)
+            rewards[world * agents + agent_of[term]] += value
+            totals[world, term] += value
+        if terminated[world] or truncated[world]:
+            ended[count] = world
+            count += 1
+    return count
+
+
+class Scorer:
+    def __init__(self, world: TaskWorld, steps: np.ndarray) -> None:
+        self._world, self._task, self._shape = world, world.task, world.shape
+        terms = self._terms()
+        self.names = list(terms)
+        agents = [name.partition("/")[0] for name in terms] if self._task.agents else []
+        agent_of = np.array([self._task.agents.index(agent) for agent in agents] or [0] * len(terms), np.int64)
+        self._values, self._ended = np.zeros((len(terms), world.num_worlds)), np.zeros(world.num_worlds, np.int64)
+        self._rows = dict(zip(terms, self._values))
+        self._rewards = world.num_worlds * max(len(self._task.agents), 1)
+        self.totals = np.zeros((world.num_worlds, len(terms)))
+        self._tally = bind(_tally, self._values, agent_of, self.totals, steps, world.store.ignored)
+        self._fill(terms)
+        self._terminated()
+
+    def score(self, limit: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Rewards, terminations, truncations, and the indices of the worlds that have either."""
+        self._fill(self._terms())
+        terminated, truncated, rewards = self._terminated(), np.empty(self._shape, bool), np.zeros(self._rewards)
+        count = self._tally(limit, rewards, terminated, truncated, self._ended)
+        if count < 0:
+            term, world = divmod(-1 - count, self._shape[0])
+            value = self._values[term, world]
+            raise self._error("reward", f'gave {value} for "{self.names[term]}" in world {world}; it must be finite')
+        return rewards, terminated, truncated, self._ended[:count].copy()
+
+    def info(self, world: TaskWorld) -> dict[str, np.ndarray]:
+        info = self._task.info(world)
+        if not isinstance(info, Mapping):
+            raise self._error("info", f"must return a dict of arrays, not {type(info).__name__}")
+        for key, values in info.items():
+            if np.shape(values)[:1] != world.shape:
+                raise self._error(
+                    "info", f'gave shape {np.shape(values)} for "{key}"; its first axis must be {world.shape}'
+                )
+        return {key: np.array(values) for key, values in info.items()}
+
+    def summary(self, world: TaskWorld) -> dict[str, Any]:
+        """What the selected worlds' episodes came to."""
+        summary: dict[str, Any] = (
+            {"reward_terms": dict(zip(self.names, self.totals[world.indices].T))} if self.names else {}
+        )
+        success = self._task.success(world)
+        if success is not None:
+            summary["is_success"] = self._flags("success", success, world.shape)
+        return summary
+
+    def _error(self, hook: str, message: str) -> TaskError:
+        return TaskError(f"{type(self._task).__name__}.{hook} {message}")
+
+    def _terms(self) -> Any:
+        terms = self._task.reward(self._world)
+        if not self._task.agents:
+            return terms if type(terms) is dict or isinstance(terms, Mapping) else {"reward": terms}
+        if not isinstance(terms, Mapping) or set(terms) != set(self._task.agents):
+            raise self._error("reward", f"must return a dict with a key for each of {self._task.agents}")
+        return {
+            f"{agent}/{name}": value
+            for agent, own in terms.items()
+            for name, value in (own if isinstance(own, Mapping) else {"reward": own}).items()
+        }
+
+    def _fill(self, terms: Any) -> None:
+        if terms.keys() != self._rows.keys():
+            raise self._error("reward", f"must always name the same terms: {self.names}, not {list(terms)}")
+        for name, value in terms.items():
+            # A plain number is a constant. numpy's scalars come from a sum or a mean over all the worlds.
+            if type(value) is np.ndarray and value.shape == self._shape or type(value) in (float, int):
+                self._rows[name][...] = value
+            else:
+                raise self._error("reward", f'gave {self._describe(value)} for "{name}"; {self._one_each(self._shape)}')
+
+    def _terminated(self) -> np.ndarray:
+        return self._flags("terminated", self._task.terminated(self._world), self._shape)
+
+    def _flags(self, hook: str, flags: Any, shape: tuple[int, ...]) -> np.ndarray:
+        if type(flags) is bool:
+            return np.full(shape, flags)
+        if type(flags) is not np.ndarray or flags.shape != shape or flags.dtype != bool:
+            raise self._error(hook, f"gave {self._describe(flags)}; {self._one_each(shape)}, and of bools")
+        return flags.copy()
+
+    @staticmethod
+    def _describe(value: Any) -> str:
+        return (
+            f"{value.dtype} of shape {value.shape}"
+            if isinstance(value, np.ndarray | np.generic)
+            else type(value).__name__
+        )
+
+    @staticmethod
+    def _one_each(shape: tuple[int, ...]) -> str:
+        return f"it must be an array of shape {shape}, one value for each world"

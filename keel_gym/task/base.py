@@ -1,0 +1,136 @@
+"""The classes that a task derives from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from keel_gym.errors import suggest
+from keel_gym.task.observations import Computed, Image
+
+if TYPE_CHECKING:
+    from keel_gym.task.randomness import Rng
+    from keel_gym.task.world import TaskWorld
+
+GOAL_KEYS = ("achieved_goal", "desired_goal")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How `keel-gym train` trains a task with Stable-Baselines3."""
+
+    algorithm: str = "PPO"  # PPO, SAC or DQN; an off-policy one replays a goal task with hindsight
+    steps: int = 1_000_000
+    num_envs: int = 256
+    settings: Mapping[str, Any] = field(default_factory=dict)  # over the algorithm's defaults for wide batches
+    normalize: bool = True
+
+
+@dataclass(frozen=True)
+class Task:
+    """The rules of an episode, written once over all worlds. A subclass's fields become arguments of `make`.
+
+    Hooks get arrays whose first axis is the world, and must keep all episode state in components.
+    """
+
+    scene: ClassVar[Any] = None  # a file's name or path, or a scene as a dict
+    actions: ClassVar[Any] = ()  # declared actions, or a Box or Discrete space for `act`
+    observations: ClassVar[Any] = ()  # terms for a flat space, or a dict of them for a Dict space
+    randomize: ClassVar[Any] = ()
+    agents: ClassVar[tuple[str, ...]] = ()  # with several, actions, observations and rewards are dicts by agent
+
+    engine: ClassVar[str | None] = None  # None: pymunk in 2D, pybullet in 3D
+    gravity: ClassVar[tuple[float, ...] | None] = None  # None: 980 downwards in 2D, 9.81 in 3D
+    dt: ClassVar[float] = 1 / 60  # seconds in a tick
+    substeps: ClassVar[int | None] = None
+    frame_skip: ClassVar[int] = 1  # ticks in a step
+    max_steps: ClassVar[int | None] = 500
+    observation_dtype: ClassVar[type] = np.float32
+    observation_noise: ClassVar[float] = 0.0  # a standard deviation
+    action_delay: ClassVar[int] = 0  # steps
+
+    camera: ClassVar[Any] = None  # None frames the whole scene
+    image_size: ClassVar[tuple[int, int]] = (84, 84)  # of pixel observations: width, height
+    keys: ClassVar[Mapping[str, Any]] = {}  # for `keel-gym play`: key names to actions
+    recipe: ClassVar[Recipe] = Recipe()
+
+    def setup(self, world: "TaskWorld") -> None:
+        """Add entities and systems to the scene, once, before its layout is fixed."""
+
+    def reset(self, world: "TaskWorld", rng: "Rng") -> None:
+        """Vary the scene. Sees only the worlds that restart; `world.options` has the caller's options."""
+
+    def act(self, world: "TaskWorld", action: np.ndarray) -> None:
+        """Runs before each tick, after any declared actions."""
+
+    def update(self, world: "TaskWorld") -> None:
+        """Runs after a step's ticks: the place to keep score, spawn and despawn."""
+
+    def reward(self, world: "TaskWorld") -> Any:
+        """A dict of named terms, which are summed and logged; or one array."""
+        return {}
+
+    def terminated(self, world: "TaskWorld") -> Any:
+        return False
+
+    def success(self, world: "TaskWorld") -> Any:
+        """Judged as an episode ends, for `info["is_success"]`. None if the task has no goal."""
+        return None
+
+    def observe(self, world: "TaskWorld") -> Any:
+        """More columns, after the declared ones."""
+        return None
+
+    def info(self, world: "TaskWorld") -> dict[str, Any]:
+        """Arrays for every step's `info`."""
+        return {}
+
+    def baseline(self, observation: Any) -> Any:
+        """A scripted policy, from a batch of state observations to a batch of actions."""
+        raise NotImplementedError(f"{type(self).__name__} has no scripted baseline")
+
+    def observations_for(self, obs_type: str) -> Any:
+        """The terms behind each `obs_type`. Extend it to offer more."""
+        if obs_type == "state":
+            return self.with_hook(self.observations)
+        if obs_type not in Image.KINDS:
+            raise ValueError(f'unknown obs_type "{obs_type}"{suggest(obs_type, ("state", *Image.KINDS))}')
+        return {agent: Image(obs_type) for agent in self.agents} or Image(obs_type)
+
+    def with_hook(self, terms: Any) -> Any:
+        """`terms`, and then whatever `observe` gives."""
+        if type(self).observe is Task.observe:
+            return terms
+        if isinstance(terms, Mapping):
+            return {**terms, "observe": Computed("observe")}
+        return (*(terms if isinstance(terms, tuple | list) else [terms]), Computed("observe"))
+
+
+@dataclass(frozen=True)
+class GoalTask(Task):
+    """A task whose reward depends only on an achieved and a desired goal, as hindsight replay needs."""
+
+    achieved_goal: ClassVar[Any] = ()
+    desired_goal: ClassVar[Any] = ()
+
+    tolerance: float = 0.05
+
+    def reached(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(achieved - desired, axis=-1) <= self.tolerance
+
+    def goal_reward(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        """Serves both `step` and `compute_reward`, so the two always agree."""
+        return self.reached(achieved, desired) - 1.0
+
+    def reward(self, world: "TaskWorld") -> Any:
+        return {"goal": self.goal_reward(world.observe(self.achieved_goal), world.observe(self.desired_goal))}
+
+    def success(self, world: "TaskWorld") -> Any:
+        return self.reached(world.observe(self.achieved_goal), world.observe(self.desired_goal))
+
+    def observations_for(self, obs_type: str) -> Any:
+        terms = super().observations_for(obs_type)
+        if obs_type != "state":
+            return terms
+        return {"observation": terms, "achieved_goal": self.achieved_goal, "desired_goal": self.desired_goal}

@@ -1,0 +1,91 @@
+"""The world as a task's hooks see it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from keel_gym.compiled.vectors import compose, inverse, unrotate
+from keel_gym.ecs import World
+from keel_gym.ecs.world import Ref, Target
+from keel_gym.errors import TaskError
+from keel_gym.task.observations import Cell
+from keel_gym.task.observer import Columns, gatherer
+from keel_gym.task.randomness import Rng, Streams
+
+
+class TaskWorld(World):
+    """A world with its physics, contacts and randomness at hand, each narrowed to the selected worlds."""
+
+    def __init__(self, task: Any) -> None:
+        super().__init__()
+        self.task = task
+        self.options: dict[str, Any] = {}  # in `reset`, what the caller passed
+        self._bridge: Any = None
+        self._observers: dict[Any, Columns] = {}
+
+    def start(self, physics: Any, streams: Streams, steps: np.ndarray) -> None:
+        self._bridge, self._streams, self._steps = physics, streams, steps
+
+    @property
+    def physics(self) -> Any:
+        bridge = self._bridge
+        if bridge is None:
+            raise TaskError("physics starts after setup; there, spawn entities with the components that you want")
+        return bridge if bridge.world is self else bridge.over(self)
+
+    @property
+    def rng(self) -> Rng:
+        """To draw for only some worlds, as when only they respawn something, use `world[mask].rng`."""
+        return Rng(self._streams, self.indices)
+
+    @property
+    def steps(self) -> np.ndarray:
+        """How many steps each world's episode has taken, the current one included."""
+        return self._steps[self.selection].copy()
+
+    def touched(self, a: Target, b: Target | None = None) -> Any:
+        return self.physics.touched(a, b)
+
+    def touching(self, a: Target, b: Target | None = None) -> Any:
+        return self.physics.touching(a, b)
+
+    def began(self, a: Target, b: Target | None = None) -> Any:
+        return self.physics.began(a, b)
+
+    def ended(self, a: Target, b: Target | None = None) -> Any:
+        return self.physics.ended(a, b)
+
+    def impulse(self, a: Target, b: Target | None = None) -> Any:
+        return self.physics.impulse(a, b)
+
+    def observe(self, terms: Any) -> np.ndarray:
+        """The columns of observation terms, without noise. Declare the terms once, outside the hook."""
+        key = tuple(terms) if isinstance(terms, list) else terms
+        if key not in self._observers:
+            if len(self._observers) > 256:
+                self._observers.clear()
+            self._observers[key] = Columns(self._bridge.world, terms, self.task.observation_dtype)
+        return self._observers[key].read(self)
+
+    def distance(self, a: Ref, b: Ref, axes: str | None = None) -> np.ndarray:
+        """Between two entities' origins, along all axes or some."""
+        dimension, total = self._bridge.dimension, 0.0
+        (first, row_a), (second, row_b) = (self.store.place_of(each, dimension.transform) for each in (a, b))
+        for axis in axes or dimension.axes:
+            gap = first.fields[axis][self.selection, row_a] - second.fields[axis][self.selection, row_b]
+            total = total + gap * gap
+        return np.sqrt(total)
+
+    def turn(self, entity: Ref, relative_to: Ref | None = None) -> Any:
+        """A body's quaternion as four arrays, perhaps in another body's frame."""
+        turn = self.physics.orientation(entity).T
+        return turn if relative_to is None else compose(inverse(self.physics.orientation(relative_to).T), turn)
+
+    def into_frame(self, entity: Ref, vectors: np.ndarray) -> np.ndarray:
+        """World-space vectors, one a world, along a body's own axes."""
+        x, y, z, *_ = *vectors.T, 0.0
+        return np.stack(unrotate(self.turn(entity), (x, y, z))[: vectors.shape[-1]], axis=-1)
+
+    def gatherer(self, cells: Sequence[Cell], columns: Iterable[int]) -> Callable[..., Any]:
+        return gatherer(cells, columns)
