@@ -1,0 +1,233 @@
+"""The suite that every task must pass. Each check raises `CheckFailed` with what to mend."""
+
+import copy
+import importlib.util
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.utils import env_checker
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+SHORT = 12  # steps in an episode, so that a short run sees several resets
+_SHARED_STATE = (
+    "A world depends on the others or on the past. Keep episode state in components, not on the task or in globals; "
+    "draw only from `rng` or `world[mask].rng`; and never reduce over the world axis"
+)
+
+
+class CheckFailed(AssertionError):
+    pass
+
+
+def difference(a: Any, b: Any, where: str = "") -> str | None:
+    """Where two results first differ in any bit, or None."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        if a.keys() != b.keys():
+            return f"{where} (keys {sorted(a.keys() ^ b.keys())})"
+        parts = [(a[key], b[key], f"{where}[{key!r}]") for key in a]
+    elif isinstance(a, tuple) or (isinstance(a, np.ndarray) and a.dtype == object):
+        if len(a) != len(b):
+            return f"{where or 'the result'} (in length)"
+        names = ("observation", "reward", "terminated", "truncated", "info") if len(a) == 5 and not where else ()
+        parts = [(x, y, names[i] if names else f"{where}[{i}]") for i, (x, y) in enumerate(zip(a, b))]
+    else:
+        x, y = np.asarray(a), np.asarray(b)
+        alike = a is b if a is None else (x.dtype, x.shape, x.tobytes()) == (y.dtype, y.shape, y.tobytes())
+        return None if alike else where or "the result"
+    return next(filter(None, (difference(*part) for part in parts)), None)
+
+
+def _expect_same(a: Any, b: Any, when: str, cure: str = _SHARED_STATE) -> None:
+    if place := difference(a, b):
+        raise CheckFailed(f"{place} differs {when}. {cure}")
+
+
+def _actions(env: Any, count: int, seed: int = 0) -> list[Any]:
+    """Random actions, each held for a few steps so that bodies get somewhere."""
+    env.action_space.seed(seed)
+    return [action for _ in range(-(-count // 4)) for action in [env.action_space.sample()] * 4][:count]
+
+
+def _play(env: Any, actions: list[Any]) -> tuple[Any, ...]:
+    results = []
+    for action in actions:
+        results.append(env.step(action))
+        if results[-1][2] or results[-1][3]:
+            results.append(env.reset())
+    return tuple(results)
+
+
+@contextmanager
+def _no_warnings(library: str) -> Iterator[None]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        yield
+    for each in caught:
+        if issubclass(each.category, UserWarning):
+            raise CheckFailed(f"{library} warns: {each.message}")
+
+
+def gymnasium_checker(env_id: str, **make: Any) -> None:
+    """Gymnasium's checker has no complaint"""
+    with closing(gymnasium.make(env_id, **make)) as env, _no_warnings("Gymnasium"):
+        _ignore_advice_on_scale(env)
+        env_checker.check_env(env.unwrapped, skip_render_check=True)
+
+
+def sb3_checker(env_id: str, **make: Any) -> None:
+    """Stable-Baselines3's checker has no complaint"""
+    from stable_baselines3.common.env_checker import check_env
+
+    with closing(gymnasium.make(env_id, **make)) as env, _no_warnings("Stable-Baselines3"):
+        _ignore_advice_on_scale(env)
+        check_env(env.unwrapped)
+
+
+def _ignore_advice_on_scale(env: Any) -> None:
+    """A task that declares its own Box has chosen its units, as PushT must to match gym-pusht."""
+    if isinstance(env.unwrapped.task.actions, gymnasium.spaces.Box):
+        warnings.filterwarnings("ignore", ".*symmetric and normalized")
+
+
+def batch_is_its_singles(
+    env_id: str, mode: AutoresetMode | None = None, num_envs: int = 3, steps: int = 3 * SHORT, limit: int = SHORT,
+    workers: int | None = None, **make: Any,
+) -> None:  # fmt: skip
+    """A batch equals its single envs, bit for bit"""
+    make["max_episode_steps"] = limit
+    for each in [mode] if mode else AutoresetMode:
+        with (
+            closing(gymnasium.make_vec(env_id, num_envs, autoreset_mode=each, workers=workers, **make)) as batch,
+            closing(SyncVectorEnv([lambda: gymnasium.make(env_id, **make)] * num_envs, autoreset_mode=each)) as singles,
+        ):
+            _expect_same(batch.reset(seed=7), singles.reset(seed=7), "between a batch and single envs at a reset")
+            for number, action in enumerate(_actions(batch, steps), 1):
+                ours, when = batch.step(action), f"between a batch and single envs in step {number}"
+                _expect_same(ours, singles.step(action), when)
+                if each == AutoresetMode.DISABLED and (over := ours[2] | ours[3]).any():
+                    _expect_same(*(envs.reset(options={"reset_mask": over}) for envs in (batch, singles)), when)
+
+
+def reset_forgets(env_id: str, **make: Any) -> None:
+    """After a seeded reset, a used env equals a new one"""
+    with closing(gymnasium.make(env_id, **make)) as used, closing(gymnasium.make(env_id, **make)) as new:
+        used.reset(seed=1)
+        _play(used, _actions(used, 90, seed=1))
+        actions = _actions(new, 90)
+        _expect_same(
+            *((env.reset(seed=2), _play(env, actions)) for env in (used, new)), "between a used env and a new one"
+        )
+
+
+def snapshot_has_one_future(env_id: str, **make: Any) -> None:
+    """A snapshot has one future, in any env"""
+    with closing(gymnasium.make(env_id, **make)) as env, closing(gymnasium.make(env_id, **make)) as other:
+        core: Any = env.unwrapped
+        env.reset(seed=3)
+        other.reset(seed=4)
+        _play(env, _actions(env, 30))
+        state, actions = core.get_state(), _actions(env, 60, seed=1)
+        uninterrupted = _play(env, actions)
+        futures = [(each.unwrapped.set_state(state), _play(each, actions)) for each in (env, other)]  # type: ignore[attr-defined]
+        _expect_same(futures[0], futures[1], "between two futures of one snapshot")
+        if core.physics.engine == "simd":
+            _expect_same(futures[0][1], uninterrupted, "between a restored run and the uninterrupted one")
+
+
+def results_stay_put(env_id: str, **make: Any) -> None:
+    """Returned arrays never change afterwards, and lie within the space"""
+    with closing(gymnasium.make_vec(env_id, 2, max_episode_steps=SHORT, autoreset_mode="SameStep", **make)) as envs:
+        results, copies = [envs.reset(seed=0)], []
+        for action in _actions(envs, 2 * SHORT):
+            copies.append(copy.deepcopy(results[-1]))
+            results.append(envs.step(action))  # type: ignore[arg-type]
+            if not envs.observation_space.contains(results[-1][0]):
+                raise CheckFailed("an observation is outside its space; widen the bounds of its Computed term")
+        _expect_same(tuple(results[:-1]), tuple(copies), "from when it was returned", "Return new arrays from hooks")
+
+
+def episodes_are_counted(env_id: str, **make: Any) -> None:
+    """Episode lengths are exact, and only time-outs bootstrap"""
+    make["max_episode_steps"] = SHORT
+    with closing(gymnasium.wrappers.vector.RecordEpisodeStatistics(gymnasium.make_vec(env_id, 2, **make))) as envs:
+        envs.reset(seed=0)
+        lengths, over = np.zeros(2, int), np.zeros(2, bool)
+        for action in _actions(envs, 3 * SHORT):
+            lengths = np.where(over, 0, lengths + 1)
+            _, _, terminated, truncated, info = envs.step(action)
+            over = terminated | truncated
+            if (truncated != (lengths == SHORT)).any() or (
+                over.any() and (info["episode"]["l"] != lengths)[over].any()
+            ):
+                raise CheckFailed("RecordEpisodeStatistics disagrees with the steps taken")
+    if not has_sb3():
+        return
+    from keel_gym.sb3 import make_vec_env
+
+    with (
+        closing(make_vec_env(env_id, 2, 0, **make)) as ours,
+        closing(gymnasium.make_vec(env_id, 2, autoreset_mode="SameStep", **make)) as twin,
+    ):
+        _expect_same(ours.reset(), twin.reset(seed=0)[0], "between SB3's batch and Gymnasium's")
+        lengths = np.zeros(2, int)
+        for action in _actions(twin, 3 * SHORT):
+            (_, _, dones, infos), (_, _, terminated, truncated, finals) = ours.step(action), twin.step(action)
+            lengths += 1
+            for world in np.flatnonzero(dones | terminated | truncated):
+                info = infos[world]
+                _expect_same(info["terminal_observation"], finals["final_obs"][world], "between SB3 and Gymnasium")
+                if (info["episode"]["l"], info["TimeLimit.truncated"]) != (lengths[world], not terminated[world]):
+                    raise CheckFailed("VecMonitor's length, or the time-out flag, disagrees with the steps taken")
+                lengths[world] = 0
+
+
+def closing_is_private(env_id: str, **make: Any) -> None:
+    """Closing one env leaves another untouched"""
+    with closing(gymnasium.make(env_id, **make)) as env:
+        actions = _actions(env, 20)
+        env.reset(seed=5)
+        alone, other = _play(env, actions), gymnasium.make(env_id, **make)
+        env.reset(seed=5)
+        other.reset(seed=6)
+        other.step(actions[0])
+        first = _play(env, actions[:10])
+        other.close()
+        other.close()
+        _expect_same(alone, first + _play(env, actions[10:]), "once another env is closed")
+
+
+def episodes_vary(env_id: str, **make: Any) -> None:
+    """Seeds give different episodes, and actions matter"""
+    with closing(gymnasium.make(env_id, **make)) as env:
+        first, second = ((env.reset(seed=0)[0], _play(env, _actions(env, 8, seed))) for seed in (0, 1))
+        if not difference(first, second):
+            raise CheckFailed("different actions give the same results; observe what the actions move")
+        if not any(difference(first[0], env.reset(seed=seed)[0]) for seed in range(1, 9)):
+            raise CheckFailed("every episode starts with the same observation; vary the scene in `reset`, from `rng`")
+
+
+def pettingzoo_checkers(env_id: str, **make: Any) -> None:
+    """PettingZoo's API and seed tests pass"""
+    from keel_gym.pettingzoo import parallel_env
+
+    tests = importlib.import_module("pettingzoo.test")
+    with closing(parallel_env(env_id, **make)) as env, _no_warnings("PettingZoo"):
+        tests.parallel_api_test(env, num_cycles=200)
+        tests.parallel_seed_test(lambda: parallel_env(env_id, **make))
+
+
+def has_sb3() -> bool:
+    return importlib.util.find_spec("stable_baselines3") is not None
+
+
+def checks_for(task: Any) -> list[Callable[..., None]]:
+    if task.agents:
+        return [pettingzoo_checkers]
+    return [
+        gymnasium_checker, *[sb3_checker] * has_sb3(), batch_is_its_singles, reset_forgets, snapshot_has_one_future,
+        results_stay_put, episodes_are_counted, closing_is_private, episodes_vary,
+    ]  # fmt: skip

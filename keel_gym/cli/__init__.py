@@ -1,0 +1,90 @@
+"""The `keel-gym` command."""
+
+import argparse
+import ast
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import keel_gym
+from keel_gym.cli import commands
+
+
+def _at_least(least: int) -> Any:
+    def whole_number(text: str) -> int:
+        value = float(text)
+        if not value.is_integer() or value < least:
+            raise argparse.ArgumentTypeError(f"{text} is not a whole number, {least} or more")
+        return int(text) if text.isdigit() else int(value)
+
+    whole_number.__name__ = "whole number"
+    return whole_number
+
+
+def _keyword(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f'"{text}" is not NAME=VALUE')
+    try:
+        return name, ast.literal_eval(value)
+    except (ValueError, SyntaxError):
+        return name, {"true": True, "false": False}.get(value.lower(), value)
+
+
+_TASK = "an id, module:id, module:Class, or a Python file with one task"
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "task": {"help": _TASK},
+    "source": {"help": f"a run folder, or a task: {_TASK}"},
+    "--engine": {"help": "pymunk, pybullet or simd"},
+    "--set": {
+        "type": _keyword,
+        "action": "append",
+        "default": [],
+        "metavar": "NAME=VALUE",
+        "help": "a keyword for make",
+    },
+    "--seed": {"type": _at_least(0), "default": 0},
+    "--steps": {"type": _at_least(1)},
+    "--envs": {"type": _at_least(1), "help": "worlds in the batch"},
+    "--episodes": {"type": _at_least(1), "default": 100},
+    "--out": {"help": "where to write"},
+    "--resume": {"action": "store_true", "help": "go on from the checkpoint in --out"},
+    "--json": {"action": "store_true", "help": "print one JSON object"},
+    "--policy": {"choices": ["baseline", "random"], "help": "who plays a task that is not a run"},
+    "--width": {"type": _at_least(16), "help": "of one world's picture, in pixels"},
+    "--overwrite": {"action": "store_true"},
+    "--seconds": {"type": float, "default": 2.0},
+}
+_COMMANDS = {
+    "list": (commands.list_tasks, ""),
+    "check": (commands.check, "task --engine --set"),
+    "train": (commands.train, "task --engine --set --seed --steps --envs --out --resume"),
+    "eval": (commands.evaluate, "source --engine --set --seed --episodes --policy --json"),
+    "record": (commands.record, "source --engine --set --seed --steps --envs --policy --width --out --overwrite"),
+    "play": (commands.play, "source --engine --set --seed --steps --policy"),
+    "bench": (commands.bench, "task --engine --set --envs --seconds --json"),
+    "schema": (commands.schema, ""),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="keel-gym", description="Train, judge, watch and time physics tasks.")
+    parser.add_argument("--version", action="version", version=keel_gym.__version__)
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, (function, options) in _COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=function.__doc__, description=function.__doc__)
+        subparser.set_defaults(function=function)
+        for option in options.split():
+            subparser.add_argument(option, **_OPTIONS[option])
+    arguments = parser.parse_args(argv)
+    try:
+        return arguments.function(arguments) or 0
+    except KeyboardInterrupt as interrupt:
+        print(f"stopped; {interrupt} holds a checkpoint" if interrupt.args else "stopped", file=sys.stderr)
+        return 130
+    except (ValueError, TypeError, OSError, ImportError, MemoryError, RuntimeError) as error:
+        if os.environ.get("KEEL_GYM_TRACEBACK"):
+            raise
+        print(f"keel-gym: {commands.explain(error)}", file=sys.stderr)
+        return 1
