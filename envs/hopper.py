@@ -15,6 +15,8 @@ MOTORS = ("hip", "knee", "ankle")
 class Hopper(keel.Task):
     """Hop forward on one leg without falling. Success is staying up for all 8 s and covering 4 m."""
 
+    target_speed: float = 1.5  # metres a second; going faster earns no more
+
     scene = "hopper"  # two sliders and a hinge hold the torso in its plane
     dt = 0.008
     substeps = 4
@@ -29,14 +31,9 @@ class Hopper(keel.Task):
     camera = keel.Camera3D(eye=(0.6, 1.3, 3.2), target=(0.0, 0.8, 0.0), follow="torso", follow_axes="x")
     keys = {"Q": [1, 0, 0], "A": [-1, 0, 0], "W": [0, 1, 0], "S": [0, -1, 0], "E": [0, 0, 1], "D": [0, 0, -1]}
     recipe = keel.Recipe(
-        steps=4_000_000,
-        settings={
-            "n_steps": 64,
-            "batch_size": 2048,
-            "learning_rate": 1e-3,
-            "gamma": 0.995,
-            "policy_kwargs": {"log_std_init": -1},
-        },
+        steps=3_000_000,
+        num_envs=64,
+        settings={"n_steps": 128, "n_epochs": 6, "learning_rate": 6e-4, "gamma": 0.995, "gae_lambda": 0.97},
     )
 
     def reset(self, world: keel.TaskWorld, rng: keel.Rng) -> None:
@@ -46,7 +43,8 @@ class Hopper(keel.Task):
     def reward(self, world: keel.TaskWorld) -> dict[str, Any]:
         joints = world.get(MOTORS, Joint3D)
         effort = np.square(joints["target"] / joints["max_force"]).sum(axis=1)
-        return {"forward": world.get("forward", Joint3D)["velocity"], "upright": 1.0, "effort": -1e-3 * effort}
+        speed = np.minimum(world.get("forward", Joint3D)["velocity"], self.target_speed)
+        return {"forward": speed, "upright": 0.5, "effort": -1e-3 * effort}
 
     def terminated(self, world: keel.TaskWorld) -> np.ndarray:
         torso = world.get("torso", Transform3D)

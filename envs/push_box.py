@@ -29,7 +29,7 @@ class PushBox(keel.GoalTask):
     camera = keel.Camera3D(eye=(0.3, 0.9, 1.0))
     recipe = keel.Recipe(
         "SAC",
-        steps=300_000,
+        steps=120_000,
         num_envs=32,
         settings={"gamma": 0.95, "batch_size": 512, "gradient_steps": 4, "policy_kwargs": {"net_arch": [128, 128]}},
     )

@@ -5,6 +5,7 @@ import numpy as np
 from keel_gym.compiled.jit import bind
 from keel_gym.compiled.memory import copy_worlds
 from keel_gym.ecs.storage import Column, Store
+from keel_gym.engines.protocol import NEW
 from keel_gym.physics.simulation import Simulation
 
 _WHOLE = np.zeros(1, np.int64)
@@ -27,7 +28,8 @@ class Copies:
         self._nominal = [(array, array[:1].copy()) for array in simulation.resettable()]
         self._nominal += [(array, np.zeros_like(array[:1])) for array in zeroed]
         self._backups = [(array, array.copy()) for array in (*zeroed, *kept)]
-        self._motion = simulation.tables.motion.copy()
+        self._motion, self._changes = simulation.tables.motion.copy(), simulation.tables.changes.copy()
+        self._pending: dict[str, np.ndarray] = {}
         self._columns: dict[Column, np.ndarray] = {}
         self._first_rows = {column: column.data[:1].copy() for column in columns}
         self._quiet = {column: column.revision for column in columns}
@@ -44,6 +46,7 @@ class Copies:
         if self._store.writes != self._writes:
             self._notice_writes()
         self._save(_WHOLE)
+        self._pending = {"pending": self._simulation.layout.pending.copy()} if self._simulation.mirror.waiting else {}
 
     def undo(self) -> None:
         """Go back to the last `save`. The engine starts again from there, with fresh contact caches."""
@@ -55,7 +58,7 @@ class Copies:
             column.revision += 1
         self._store.writes += 1
         self._simulation.mirror.restarting = None
-        self._simulation.restore(self._simulation.mirror.everywhere, {"motion": self._motion})
+        self._simulation.restore(self._simulation.mirror.everywhere, {"motion": self._motion, **self._pending}, self._changes & NEW)
 
     def _notice_writes(self) -> None:
         self._writes = self._store.writes
@@ -68,7 +71,8 @@ class Copies:
             del self._quiet[column]
             self._nominal.append((column.data, self._first_rows[column]))
             self._columns[column] = np.repeat(self._first_rows[column], len(column.data), axis=0)
-        backups = [*self._backups, (self._simulation.tables.motion, self._motion)]
+        tables = self._simulation.tables
+        backups = [*self._backups, (tables.motion, self._motion), (tables.changes, self._changes)]
         backups += [(column.data, backup) for column, backup in self._columns.items()]
         self._save = bind(copy_worlds, _plan([(to.ctypes.data, of.ctypes.data, 0, of.nbytes) for of, to in backups]))
         self._restart = bind(

@@ -9,7 +9,7 @@ from keel_gym.compiled.vectors import (
     normalized, over, put, quat, rotate, scale, sub, times, to_rotation_vector, unit, unrotate, vec, wrap,
 )  # fmt: skip
 from keel_gym.engines.protocol import (
-    BALL, DYNAMIC, FIXED, HINGE, JOINTS_CHANGED, MOTOR_OFF, MOVED, NEW, RESHAPED, SLIDER, SPRING, VELOCITY,
+    BALL, CHANGED, DYNAMIC, FIXED, HINGE, JOINTS_CHANGED, MOTOR_OFF, MOVED, NEW, RESHAPED, SLIDER, SPRING, VELOCITY,
 )  # fmt: skip
 from keel_gym.physics import faults
 from keel_gym.physics.fields import MOTOR, TELEPORT
@@ -19,6 +19,7 @@ State = tuple[Vec, Quat, float, Vec, Vec]
 
 # How far a written pose or velocity may miss its joint, as a share of the bodies' size, and still be snapped to it.
 _TOLERANCE = 0.03
+_POSING = MOVED | VELOCITY | RESHAPED | NEW
 
 
 @inline
@@ -186,46 +187,49 @@ def push_joints(
                 joint.max_force, joint.gain = fields.max_force, fields.gain
             if own & NEW:
                 put(joint.turn, IDENTITY)
-            reframed = (own | on_child | on_parent) & (RESHAPED | NEW)
-            if reframed:
+            if (own | on_child | on_parent) & (RESHAPED | NEW):
                 fault = _frame_joint(joint, fields, link, seen[world], bodies[world], kinds[world], planar)
                 if fault:
                     return fault, world, index
                 world_changes[world] |= JOINTS_CHANGED
-            if verbatim or not (reframed or (own | on_child | on_parent) & (MOVED | VELOCITY)):
+            if verbatim:
                 continue
             if own & (MOVED | VELOCITY) and not own & NEW and not (drivable and link.in_tree):
                 return faults.NOT_POSABLE, world, index
-            parent, child = _state(motion, world, link.parent), _state(motion, world, link.child)
-            if not link.in_tree:
-                _measure(joint, link.kind, parent, child, joint.position, planar)
-                _publish(joint, fields, joint_places[index], world)
-                continue
-            if link.parent >= 0 and kinds[world, link.parent] != DYNAMIC and not on_parent & TELEPORT:
-                # A kinematic parent that is driven, not teleported, drags its child along through the joint.
-                if not ((own | on_child) & (MOVED | VELOCITY) or reframed):
-                    continue
-
-            written = on_child & (MOVED | VELOCITY) & ~own
-            if own & NEW and not own & MOVED:
-                written |= MOVED
-            if written:
-                body = bodies[world, link.child]
+            written = (on_child | (MOVED if own & NEW else 0)) & (MOVED | VELOCITY) & ~own
+            if written and link.in_tree:
+                parent, child = _state(motion, world, link.parent), _state(motion, world, link.child)
+                body, placed = bodies[world, link.child], seen[world, link.child]
                 gyration = math.sqrt(max(body.inertia[0], body.inertia[1], body.inertia[2]) / body.mass)
                 size = gyration + length(vec(joint.child_anchor))
                 fault = _fit_to_child(joint, link.kind, parent, child, written, size, planar)
-                unplaced = vec(seen[world, link.child].position) == ZERO and vec(seen[world, link.child].euler) == ZERO
-                if fault and not (fault == faults.PULLED_APART and own & NEW and unplaced):
+                unplaced = own & NEW and vec(placed.position) == ZERO and vec(placed.euler) == ZERO
+                if fault and not (fault == faults.PULLED_APART and unplaced):
                     return fault, world, index
             if drivable and own & MOVED:
                 joint.position = fields.position
             if drivable and own & VELOCITY:
                 joint.velocity = fields.velocity
+
+        # Only now may bodies move, since each was judged against its parent as written.
+        for index in range(0 if verbatim else len(links)):
+            link, joint, fields = links[index], joints[world, index], joint_seen[world, index]
+            on_parent = marks[world, link.parent] if link.parent >= 0 else 0
+            if link.parent >= 0 and kinds[world, link.parent] != DYNAMIC and not on_parent & TELEPORT:
+                on_parent &= RESHAPED  # a driven kinematic parent drags its child along through the joint
+            if not (joint_marks[world, index] | marks[world, link.child] | on_parent) & _POSING:
+                continue
+            parent = _state(motion, world, link.parent)
+            if not link.in_tree:
+                _measure(joint, link.kind, parent, _state(motion, world, link.child), joint.position, planar)
+                _publish(joint, fields, joint_places[index], world)
+                continue
             _pose_child(joint, link.kind, parent, motion[world, link.child])
             publish(motion[world, link.child], seen[world, link.child], places[link.child], world, planar)
             _publish(joint, fields, joint_places[index], world)
             marks[world, link.child] |= MOVED | VELOCITY
             changes[world, link.child] |= MOVED | VELOCITY
+            world_changes[world] |= CHANGED
     return faults.OK, 0, 0
 
 

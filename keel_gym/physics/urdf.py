@@ -1,5 +1,6 @@
 """URDF robots, read into ordinary bodies, parts and joints."""
 
+import contextlib
 import importlib.util
 import math
 from pathlib import Path
@@ -23,6 +24,7 @@ _Z_UP_TO_Y_UP = from_axis((1.0, 0.0, 0.0), -math.pi / 2)
 _BUNDLED = "pybullet_data/"
 # For links that a file leaves massless, such as a tool's frame.
 _LEAST_MASS, _LEAST_MOMENT = 1e-6, 1e-9
+_NEARLY_CONVEX = 0.9
 _ROBOT_CATEGORIES = range(8, 16)
 
 
@@ -192,16 +194,17 @@ class Robot:
         return [(c.Transform3D(*offset, *angles), collider) for collider in colliders]
 
     def _hulls(self, filename: str, stretch: Vec) -> list[int]:
-        """One convex hull for each object in the file."""
+        """One convex hull for each object in the file, or one for all if together they nearly fill it."""
         if (filename, stretch) not in self._mesh_files:
             relative = Path(filename.removeprefix("package://").removeprefix("file://").replace("\\", "/"))
             places = [folder / relative for folder in self.path.resolve().parents[:3]]
             path = next((place for place in places if place.is_file()), places[0])
             pieces = [np.array(piece.vertices) * stretch for piece in read_mesh_pieces(path)]
-            try:
-                hulls = [make_mesh(vertices, None, None) for vertices in pieces]
-            except PhysicsError:  # the objects are sides of one solid, not solids themselves
-                hulls = [make_mesh(np.concatenate(pieces), None, path.name)]
+            hulls = [make_mesh(np.concatenate(pieces), None, path.name)]
+            with contextlib.suppress(PhysicsError):  # flat objects are sides of one solid, not solids themselves
+                apart = [make_mesh(vertices, None, None) for vertices in pieces if len(pieces) > 1]
+                if 0 < sum(hull.volume for hull in apart) < _NEARLY_CONVEX * hulls[0].volume:
+                    hulls = apart
             self._mesh_files[filename, stretch] = list(range(len(self.meshes), len(self.meshes) + len(hulls)))
             self.meshes += hulls
         return self._mesh_files[filename, stretch]
@@ -217,7 +220,8 @@ class Robot:
         )  # fmt: skip
         if joint.joint_type in (c.JointType.HINGE, c.JointType.SLIDER):
             limit = element.find("limit")
-            joint.axis_x, joint.axis_y, joint.axis_z = self._numbers(element.find("axis"), "xyz", 1.0, 0.0, 0.0)
+            axis = self._numbers(element.find("axis"), "xyz", 1.0, 0.0, 0.0)  # in the child's frame
+            joint.axis_x, joint.axis_y, joint.axis_z = rotate(from_euler((rot_x, rot_y, rot_z)), axis)
             joint.max_force = self._numbers(limit, "effort", 0.0) or math.inf
             joint.damping = self._numbers(element.find("dynamics"), "damping", 0.0)
             lower, upper = self._numbers(limit, "lower", 0.0), self._numbers(limit, "upper", -1.0)

@@ -205,7 +205,7 @@ class Computed(Observation):
 
     def bind(self, world: "TaskWorld") -> Sensor:
         function = getattr(world.task, self.function) if isinstance(self.function, str) else self.function
-        title = getattr(function, "__name__", "computed")
+        title = self.function if isinstance(self.function, str) else getattr(function, "__name__", "computed")
         sample = np.asarray(function(world))
         width = len(self.names) if self.names else sample.shape[-1] if sample.ndim > 1 else 1
 

@@ -49,7 +49,8 @@ class Client:
             collisionFilterMode=0,
             # Pushing bodies apart must not add to their bounce.
             useSplitImpulse=1, splitImpulsePenetrationThreshold=0, contactERP=0.01,
-            warmStartingFactor=0.85, physicsClientId=self.id,
+            # Starting each solve from the whole of the last impulses is what lets a light body bear a heavy one.
+            warmStartingFactor=1.0, physicsClientId=self.id,
         )  # fmt: skip
         self.free_bits = list(range(capacity))[::-1]
         self.worlds: list[Any] = []

@@ -17,6 +17,8 @@ from keel_gym.engines.protocol import (
     VELOCITY,
 )  # fmt: skip
 
+_FEW_STATIC = 16
+
 
 class BulletWorld:
     """`share` holds the tables, and their bytes under `raw`."""
@@ -286,8 +288,9 @@ class BulletWorld:
         for assembly in unfiltered:
             for link, slot in assembly.shapes:
                 if slot in solid:
-                    # Two static shapes exert nothing on each other, so they need no rule.
-                    others = solid[~static] if assembly.plan.kind == STATIC and assembly.plan.rigid else solid
+                    # Two static shapes exert nothing on each other, so a rule only saves time, and only among few.
+                    many = assembly.plan.kind == STATIC and np.count_nonzero(static) > _FEW_STATIC
+                    others = solid[~static] if many else solid
                     for other in others[~self._meets(slot, others) & (others != slot)].tolist():
                         client.set_rule((assembly.id, link), self.end_of_shape[other], False)
             for pair in client.ruled_pairs(assembly.id):

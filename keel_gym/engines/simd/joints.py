@@ -16,7 +16,9 @@ from keel_gym.engines.simd.lanes import (
 from keel_gym.engines.simd.state import JOINT_IMPULSES, JOINT_SIZE, ROWS, body_at, joint_at, row_at, value_at
 
 _FREE = ROWS - 1
-_MENDING = 0.2  # the share of a joint's error that is mended in a substep
+# The share of a joint's error that is mended in a substep. Warm starts forget as much: if they kept more, errors
+# that the passes are slow to resolve would swing ever wider.
+_MENDING = 0.1
 
 
 @inline
@@ -68,6 +70,8 @@ def prepare_joint(work: Record, index: int, kind: int, parent: int, child: int, 
     anchor, arm_b = rotate(a.orientation, joint.parent_anchor), rotate(b.orientation, joint.child_anchor)
     arm_a, first = sub(add(b.position, arm_b), a.position), index * ROWS
     gap = sub(arm_a, anchor)
+    if kind != SLIDER:  # pulling at the child's anchor would twist a slender parent about its length
+        arm_a = anchor
     if kind == SPRING:
         span = length(gap)
         line = choose(span > 0.0, scale(gap, 1.0 / span), (splat(0.0), splat(1.0), splat(0.0)))
@@ -77,6 +81,9 @@ def prepare_joint(work: Record, index: int, kind: int, parent: int, child: int, 
         _apply(row, a, b, force * substep)
         return
 
+    if kind != SLIDER:  # anchors move on arcs, so mend in advance what straight steps would open up
+        inward = sub(cross(b.spin_before, cross(b.spin_before, arm_b)), cross(a.spin_before, cross(a.spin_before, arm_a)))
+        gap = add_scaled(gap, inward, 0.5 * substep * substep / _MENDING)
     turn = compose(inverse(a.orientation), compose(b.orientation, inverse(joint.rest)))
     axis = joint.axis if kind == HINGE or kind == SLIDER else (splat(0.0), splat(0.0), splat(1.0))
     twist = cross(axis, rotate(turn, axis)) if kind == HINGE else scale(turn[:3], 2.0 * sign(turn[3]))
@@ -90,6 +97,7 @@ def prepare_joint(work: Record, index: int, kind: int, parent: int, child: int, 
         else:
             _add_row(work.rows, first, number, a, b, nothing(), direction, direction, dot(twist, local))
     for number in range(_locked(kind)):
+        _impulse(work, index, number).value *= 1.0 - _MENDING
         _apply(row_at(work.rows, first + number), a, b, _impulse(work, index, number).value)
     if kind == HINGE or kind == SLIDER:
         row = row_at(work.rows, first + _FREE)

@@ -82,13 +82,13 @@ def merge_pairs(
     _sort(order[:count], found[0])
     kept = taken = total = 0
     while kept < known or taken < count:
-        if total == len(new):
-            return -1
         key = found[0, order[taken]] if taken < count else 1 << 62
         if kept < known and old[kept].key <= key:
             new[total] = old[kept]
             new[total].near = 0
             kept += 1
+        elif known + total - kept == len(new):
+            return -1
         else:
             _start_pair(work, new[total], key, known + total - kept, owners)
         if new[total].key == key:

@@ -1,0 +1,143 @@
+"""Joints against closed forms, on every engine."""
+
+import math
+
+import numpy as np
+import pytest
+from lab import KINEMATIC, STATIC, G
+from pytest import approx
+
+import keel_gym as keel
+from keel_gym import JointType, Motor
+
+HINGE, SLIDER, FIXED, SPRING, BALL = JointType
+
+
+def period(values):
+    rising = np.flatnonzero((values[:-1] < 0) & (values[1:] >= 0))
+    times = rising - values[rising] / (values[rising + 1] - values[rising])
+    return np.diff(times).mean() / 60
+
+
+def test_a_pendulum_keeps_its_period_and_swing(new_lab):
+    lab = new_lab()
+    bob = lab.body(radius=0.1)
+    hinge = lab.joint(HINGE, 0, bob, child_y=1.0, position=0.2)
+    angles = lab.track(hinge, "position", 8)
+    moment = 1 + lab.physics.inertia(bob).max()
+    assert period(angles) == approx(2 * math.pi * math.sqrt(moment / G) * (1 + 0.2**2 / 16), rel=0.003)
+    assert angles[-125:].max() == approx(0.2, rel=0.03)
+
+
+def test_a_spring_keeps_its_period_and_its_damping(new_lab):
+    lab = new_lab()
+    weight = lab.body(y=-1.5, mass=2)
+    spring = lab.joint(SPRING, 0, weight, stiffness=80, rest_length=1, damping=0.8)
+    stretch = lab.track(spring, "position", 6)[1:] - (1 + 2 * G / 80)
+    assert period(stretch) == approx(2 * math.pi / math.sqrt(40), rel=0.005)
+    assert stretch[280:].max() == approx((0.5 - 2 * G / 80) * math.exp(-0.2 * 5 * period(stretch)), rel=0.03)
+
+
+@pytest.mark.parametrize("kind", [HINGE, SLIDER])
+def test_motors_and_limits(new_lab, kind):
+    lab = new_lab(gravity=0)
+    base, wheel = lab.body(kind=STATIC, angle=0.4), lab.body(mass=2, angle=0.4)
+    joint = lab.joint(kind, base, wheel, motor=Motor.TORQUE, target=5, max_force=3, lower=-1, upper=9)
+    inertia = lab.physics.inertia(wheel).max() if kind == HINGE else 2
+
+    def after(seconds, **fields):
+        lab.world.set(joint, lab.Joint, **fields)
+        lab.run(seconds)
+        return lab.read(joint, "position"), lab.read(joint, "velocity")
+
+    assert after(0.1)[1] == approx(0.3 / inertia, rel=1e-3)
+    assert after(0.1, motor=Motor.VELOCITY, target=-50)[1] == approx(0, abs=1e-3)
+    assert after(0.5, target=2, max_force=500)[1] == approx(2, rel=1e-3)
+    assert after(3, motor=Motor.POSITION, target=7.5, gain=5) == approx((7.5, 0), abs=1e-3)
+    assert after(2, motor=Motor.VELOCITY, target=2, max_force=5) == approx((9, 0), abs=0.01)
+    assert after(3, motor=Motor.TORQUE, target=-3, position=-0.9) == approx((-1, 0), abs=0.01)
+    assert after(1, motor=Motor.OFF, position=0, velocity=2, damping=inertia)[1] == approx(2 / math.e, rel=0.01)
+
+
+def test_a_fixed_joint_makes_one_body_and_shares_an_impulse(new_lab):
+    lab = new_lab(gravity=0)
+    a, b = lab.body(), lab.body(0.6, mass=3)
+    lab.joint(FIXED, a, b, parent_x=0.6)
+    lab.physics.apply_impulse(b, *lab.xy(8, 0))
+    lab.run(1)
+    assert [lab.read(a, "vel_x"), lab.read(b, "vel_x")] == approx([2, 2], abs=1e-3)
+    assert lab.read(b, "x") - lab.read(a, "x") == approx(0.6, abs=1e-3)
+    assert not lab.events()
+
+
+def test_a_swinging_chain_does_not_drift_apart(new_lab):
+    lab = new_lab()
+    links, parent = [], 0
+    for index in range(4):
+        links.append(lab.body(index + 0.5, half=(0.4, 0.05, 0.05)))
+        lab.joint(HINGE, parent, links[-1], parent_x=0.5 * bool(parent), child_x=-0.5)
+        parent = links[-1]
+
+    def widest_gap():
+        x, y, angle = (np.array([lab.read(link, each) for link in links]) for each in ("x", "y", "angle"))
+        centres, halves = x + 1j * y, 0.5 * np.exp(1j * angle)
+        return np.abs(centres - halves - np.r_[0, (centres + halves)[:-1]]).max()
+
+    assert max(lab.run(20, widest_gap)) < 0.02
+
+
+def test_a_kinematic_cart_swings_its_pendulum(new_lab):
+    lab = new_lab(gravity=0)
+    cart, bob = lab.body(kind=KINEMATIC), lab.body(y=-1, radius=0.01)
+    hinge = lab.joint(HINGE, cart, bob, child_y=1.0)
+    lab.app.step()
+    lab.physics.set_velocity(cart, *lab.xy(0.5, 0))
+    lab.run(0.2)
+    assert lab.read(hinge, "velocity") == approx(-0.5, rel=0.02)
+
+
+def test_posing(new_lab):
+    lab = new_lab(gravity=0)
+    root, arm = lab.body(), lab.body(1)
+    hinge = lab.joint(HINGE, root, arm, child_x=-1.0)
+    lab.app.step()
+    lab.world.set(hinge, lab.Joint, position=math.pi / 2)
+    lab.physics.set_position(root, *lab.xy(5, 0))
+    lab.app.step()
+    assert [lab.read(arm, each) for each in ("x", "y", "angle")] == approx([5, 1, math.pi / 2], abs=1e-6)
+    lab.world.set(arm, lab.Transform, x=9)
+    with pytest.raises(keel.PhysicsError, match="does not fit the joint"):
+        lab.app.step()
+    lab.world.set(arm, lab.Transform, x=6, y=0, **{lab.rotation: 0})
+    lab.app.step()
+    assert lab.read(hinge, "position") == approx(0, abs=1e-6)
+
+
+def test_a_ball_joint_makes_a_conical_pendulum(new_lab_3d):
+    lab = new_lab_3d()
+    tilt, rate = 0.5, math.sqrt(G / math.cos(0.5))
+    bob = lab.body(math.sin(tilt), -math.cos(tilt), angle=tilt, radius=0.02)
+    lab.physics.set_velocity(bob, 0, 0, -rate * math.sin(tilt))
+    lab.physics.set_angular_velocity(bob, 0, rate, 0)
+    lab.joint(BALL, 0, bob, child_y=1.0)
+    assert lab.track(bob, "y", 2) == approx(-math.cos(tilt), abs=0.01)
+    assert [lab.read(bob, "x"), lab.read(bob, "z")] == approx(np.array([math.cos(2 * rate), -math.sin(2 * rate)]) * math.sin(tilt), abs=0.03)
+
+
+def test_a_spring_too_stiff_for_the_substeps_is_refused(new_lab):
+    lab = new_lab(substeps=2)
+    lab.joint(SPRING, 0, lab.body(y=-1), stiffness=1e6, rest_length=1)
+    with pytest.raises(keel.PhysicsError, match="set substeps=17"):
+        lab.app.step()
+
+
+def test_a_loop_holds_or_is_refused(new_lab):
+    lab = new_lab()
+    plank = lab.body(half=(1, 0.1))
+    for end in (-1.0, 1.0):
+        lab.joint(HINGE, 0, plank, parent_x=end, child_x=end)
+    if lab.engine == "pybullet":
+        with pytest.raises(keel.PhysicsError, match="only into trees"):
+            lab.app.step()
+    else:
+        assert lab.track(plank, "y", 1) == approx(0, abs=0.005)

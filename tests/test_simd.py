@@ -1,0 +1,108 @@
+"""What only the simd engine promises, and how it agrees with pybullet."""
+
+import numpy as np
+import pytest
+from lab import STATIC, Lab, needs_pybullet
+from pytest import approx
+
+import keel_gym as keel
+
+SHAPES = {"sphere": (0, 0, 0, 0, 0.3), "box": (1, 0.3, 0.2, 0.4), "capsule": (2, 0.2, 0.5)}
+
+
+def spawn(lab, shape, **transform):
+    kind = transform.pop("kind", 0)
+    return lab.world.spawn(lab.Transform(**transform), lab.Body(body_type=kind), lab.Collider(*SHAPES[shape], restitution=0))
+
+
+def scatter(lab, entity, rng, count):
+    lab.world.set(entity, lab.Transform, **{f"rot_{axis}": rng.uniform(-3, 3, count) for axis in "xyz"})
+
+
+@needs_pybullet
+@pytest.mark.parametrize("first", SHAPES)
+@pytest.mark.parametrize("second", SHAPES)
+def test_time_of_first_contact_agrees_with_pybullet(first, second):
+    times = []
+    for engine in ("simd", "pybullet"):
+        lab, rng = Lab(engine, gravity=0, worlds=True), np.random.default_rng(1)
+        target, shot = spawn(lab, first, kind=STATIC), spawn(lab, second, x=-1.2)
+        lab.start(worlds=11)
+        scatter(lab, target, rng, 11)
+        scatter(lab, shot, rng, 11)
+        lab.physics.set_position(shot, -1.2, *rng.uniform(-0.2, 0.2, (2, 11)))
+        lab.physics.set_velocity(shot, 0.6, 0, 0)
+        touched = np.array(lab.run(2, lambda: lab.physics.touched(shot, target)))  # noqa: B023
+        lab.app.close()
+        assert touched.any(axis=0).all()
+        times.append(touched.argmax(axis=0))
+    assert np.abs(times[0] - times[1]).max() <= 1
+
+
+@needs_pybullet
+@pytest.mark.parametrize("shape", SHAPES)
+def test_resting_poses_agree_with_pybullet(shape):
+    rests = []
+    for engine in ("simd", "pybullet"):
+        lab, rng = Lab(engine, worlds=True), np.random.default_rng(2)
+        lab.floor()
+        body = spawn(lab, shape, y=0.6)
+        lab.start(worlds=11)
+        scatter(lab, body, rng, 11)
+        lab.world.set(body, lab.Body, ang_damping=3)
+        lab.run(5)
+        rests.append(np.array([lab.read(body, axis) for axis in "xyz"]))
+        lab.app.close()
+    assert rests[0][1] == approx(rests[1][1], abs=0.003)
+    assert np.abs(rests[0] - rests[1]).max() < 0.08  # a tenth of the longest shape, after a tumbling drop
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("sensor", [False, True])
+def test_nothing_at_50_metres_a_second_passes_a_thin_wall_unnoticed(shape, sensor):
+    lab = Lab("simd", gravity=0, worlds=True)
+    wall, shot = lab.body(kind=STATIC, half=(0.005, 9, 9), sensor=sensor), spawn(lab, shape, scale_x=0.1, scale_y=0.1, scale_z=0.1)
+    lab.start(worlds=20)
+    lab.physics.set_position(shot, np.linspace(-2, -1, 20), 0, 0)
+    lab.physics.set_velocity(shot, 50, 0, 0)
+    assert np.any(lab.run(0.1, lambda: lab.physics.touched(shot, wall)), axis=0).all()
+    assert ((lab.read(shot, "x") > 0) == sensor).all()
+
+
+def pile(worlds, only=None):
+    lab, rng = Lab("simd", worlds=True), np.random.default_rng(3)
+    lab.floor()
+    bodies = [spawn(lab, shape, y=0.6 + index) for index, shape in enumerate([*SHAPES] * 3)]
+    lab.start(worlds=1 if only is not None else worlds)
+    for body in bodies:
+        values = {name: rng.uniform(-0.2, 0.2, worlds) for name in ("x", "z", "rot_x", "rot_z")}
+        kinds = rng.integers(3, size=worlds)
+        pick = slice(None) if only is None else slice(only, only + 1)
+        lab.world.set(body, lab.Transform, **{name: each[pick] for name, each in values.items()})
+        lab.world.set(body, lab.Collider, shape_type=kinds[pick], size_x=0.2, size_y=0.3, size_z=0.25, radius=0.3)
+    lab.run(3)
+    return lab.world.get(bodies, lab.Transform)
+
+
+def test_a_lane_is_unmoved_by_its_neighbours_shapes():
+    together = pile(19)
+    assert together["y"].min() > 0.19
+    for world in (0, 9, 18):
+        assert pile(19, world)[0].tobytes() == together[world].tobytes()
+
+
+def test_no_contact_is_dropped_for_lack_of_room():
+    lab = Lab("simd")
+    lab.floor()
+    x, z = np.mgrid[:30, :30].reshape(2, -1) * 1.1
+    lab.world.spawn_many(900, lab.Transform(x, 0.5, z), lab.Body(), lab.Collider())
+    lab.run(0.2)
+    assert len(lab.events()) == 900
+
+
+def test_meshes_point_to_pybullet():
+    lab = Lab("simd")
+    mesh = keel.physics.add_mesh(lab.world, [[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]])
+    lab.world.spawn(lab.Transform(), lab.Body(), lab.Collider(keel.ShapeType3D.MESH, mesh_id=mesh))
+    with pytest.raises(keel.PhysicsError, match='engine="pybullet"'):
+        lab.app.step()
