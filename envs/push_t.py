@@ -11,7 +11,7 @@ from keel_gym import Computed, RigidBody2D, Transform2D, View
 
 AREA, ENOUGH = 6300.0, 0.95
 CENTRE_OF_MASS = 45.0  # along the stem
-CORNERS = np.array([(60, 0), (60, 30), (-60, 30), (-60, 0), (15, 30), (15, 120), (-15, 120), (-15, 30)], float)
+CORNERS = np.array([(-60, 0), (60, 0), (60, 30), (-60, 30), (-15, 30), (15, 30), (15, 120), (-15, 120)], float)
 AGENT = View("agent", Transform2D, "x", "y")
 
 

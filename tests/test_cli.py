@@ -29,7 +29,7 @@ def logged_steps(folder):
 
 
 def test_train_eval_and_record(tmp_path, capsys):
-    assert main(["train", *SPHERE, "--steps", "3e5"]) == 0
+    assert main(["train", *SPHERE]) == 0
     folder = tmp_path / last_line(capsys)
     assert sorted(path.name for path in folder.iterdir()) == ["learning_curve.png", "model.zip", "progress.csv", "run.json"]
     assert "reward/landed" in (folder / "progress.csv").read_text()

@@ -79,7 +79,7 @@ def test_push_t_follows_gym_pusht():
     angle = np.pi / 4
     on_goal = [50, 60, 256 - 45 * np.sin(angle), 256 - 45 * (1 - np.cos(angle)), angle]
     observation, _ = env.reset(options={"reset_to_state": on_goal})
-    assert observation["environment_state"][:2] == pytest.approx([256 + 60 * np.cos(angle)] * 2)
+    assert observation["environment_state"][:2] == pytest.approx([256 - 60 * np.cos(angle)] * 2)
     observation, reward, terminated, _, info = env.step(np.array([80.0, 60.0]))
     position, velocity = 50.0, 0.0
     for _ in range(10):

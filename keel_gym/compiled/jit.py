@@ -44,7 +44,7 @@ def kernel(function: F) -> F:
 
 
 def parallel_kernel(function: F) -> F:
-    """An entry point that releases the GIL and may allocate."""
+    """An entry point that releases the GIL and may allocate. It returns no array: Ctrl-C would break that."""
     return _cached(function, numba.njit, nogil=True, **_OPTIONS)
 
 

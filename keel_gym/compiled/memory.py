@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic
 
-from keel_gym.compiled.jit import Array, inline, kernel, routine
+from keel_gym.compiled.jit import Array, inline, kernel
 
 FLOAT64, INT64, BOOL, FLOAT32, INT32 = range(5)
 _KINDS = {"f8": FLOAT64, "i8": INT64, "b1": BOOL, "f4": FLOAT32, "i4": INT32}
@@ -68,22 +68,6 @@ def read_number(address: int, kind: int) -> float:
     if kind == FLOAT32:
         return np.float64(load(address, np.float32))
     return float(load(address, np.int32))
-
-
-@routine
-def copy_records(source: Array, target: Array, count: int) -> None:
-    """The first `count` records of one flat array into another."""
-    copy_bytes(np.int64(target.ctypes.data), np.int64(source.ctypes.data), count * source.itemsize)
-
-
-@register_jitable
-def with_room(array: Array, needed: int) -> Array:
-    """`array`, or a longer one that starts with the same records."""
-    if needed <= len(array):
-        return array
-    grown = np.empty(2 * needed, array.dtype)
-    copy_records(array, grown, len(array))
-    return grown
 
 
 @kernel

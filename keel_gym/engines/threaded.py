@@ -20,7 +20,6 @@ class ThreadedEngine(Engine):
         self._blocks = -(-tables.num_worlds // self.block)
         self._threads = Threads(workers)
         self._threads.limit = min(self._threads.limit, self._blocks)
-        self._rows = [np.empty(16, CONTACT) for _ in range(self._threads.limit)]
         self._revision = -1
         self._timing = 0.0, 0
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from keel_gym.compiled.jit import bind
 from keel_gym.engines.laws import MAX_CORNERS
-from keel_gym.engines.munk.library import PROTOTYPES
+from keel_gym.engines.munk.library import PROTOTYPES, GrowingArray
 from keel_gym.engines.munk.stepping import free_worlds, note_arbiter, step_worlds
-from keel_gym.engines.protocol import Tables
+from keel_gym.engines.protocol import CONTACT, Tables
 from keel_gym.engines.threaded import ThreadedEngine
 
 
@@ -26,6 +26,7 @@ class MunkEngine(ThreadedEngine):
         # The C pointers: spaces, bodies by slot, and constraints by joint.
         self._memory = [np.zeros(shape, np.int64) for shape in (worlds, (worlds, 0), (worlds, 0, 3))]
         self._links = tables.links
+        self._rows = [GrowingArray() for _ in range(self._threads.limit)]
         weakref.finalize(self, _release, self._memory).atexit = False
 
     @classmethod
@@ -42,14 +43,14 @@ class MunkEngine(ThreadedEngine):
             bind(
                 step_worlds, *memory, t.world_changes, t.changes, t.kinds, t.bodies, t.motion, t.shapes, t.joints,
                 t.links, t.owners, t.next_part, t.gravity, t.geometry, PROTOTYPES, note_arbiter.address,
-                np.empty((MAX_CORNERS, 2)),
+                np.empty((MAX_CORNERS, 2)), rows.address,
             )
-            for _ in range(self._threads.limit)
+            for rows in self._rows
         ]  # fmt: skip
 
     def _advance(self, share: int, start: int, stop: int) -> np.ndarray:
-        self._rows[share], count = self._kernels[share](self._rows[share], start, stop, *self._timing)
-        return self._rows[share][:count]
+        self._kernels[share](start, stop, *self._timing)
+        return self._rows[share].view(CONTACT)
 
     def close(self) -> None:
         super().close()

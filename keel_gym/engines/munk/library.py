@@ -100,6 +100,18 @@ HANDLER = _declared("cpCollisionHandler", preSolveFunc=_POINTER, userData=_POINT
 CONTACT_POINT_SIZE = CONTACT_POINT.itemsize
 
 
+class GrowingArray:
+    """Memory that compiled code can extend with `array_push`, and Python can then read."""
+
+    def __init__(self) -> None:
+        self._array = ffi.gc(lib.cpArrayNew(0), lib.cpArrayFree)
+        self.address = address_of(self._array)
+
+    def view(self, dtype: np.dtype) -> np.ndarray:
+        """Valid until the next push."""
+        return np.frombuffer(ffi.buffer(self._array.arr, 8 * self._array.num), dtype)
+
+
 def _checked(pointer: Any, dtype: np.dtype, **expected: Any) -> int:
     found = np.frombuffer(ffi.buffer(ffi.cast("char *", pointer), dtype.itemsize), dtype)[0]
     if ffi.sizeof("void *") != 8 or not all(np.array_equal(found[name], value) for name, value in expected.items()):

@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 
 from keel_gym.compiled.jit import Array, Record, callback, inline, kernel, parallel_kernel, routine
-from keel_gym.compiled.memory import load, record_at, with_room
+from keel_gym.compiled.memory import load, record_at
 from keel_gym.compiled.vectors import ZERO, Vec, add, add_scaled, cross, dot, put, scale, sub, unit, vec
 from keel_gym.engines.laws import motor_effort, motor_gain, note_contact, spring_force
 from keel_gym.engines.munk import library as cp
@@ -14,9 +14,11 @@ from keel_gym.engines.munk.building import (
     DRIVE, FAR, add_body, add_joint, fitting_slop, free_body, free_constraints, free_world, set_pose, set_velocity,
 )  # fmt: skip
 from keel_gym.engines.protocol import (
-    DYNAMIC, FIXED, FRESH, HINGE, JOINTS_CHANGED, KINEMATIC, MOTOR_POSITION, MOTOR_VELOCITY, MOVED, NEW, RESHAPED,
+    CONTACT, DYNAMIC, FIXED, FRESH, HINGE, JOINTS_CHANGED, KINEMATIC, MOTOR_POSITION, MOTOR_VELOCITY, MOVED, NEW, RESHAPED,
     SLIDER, SPRING, STATIC, VELOCITY, Geometry,
 )  # fmt: skip
+
+_ROW_WORDS = CONTACT.itemsize // 8
 
 
 @callback(types.void(types.int64, types.int64, types.int64))
@@ -161,12 +163,13 @@ def _apply_changes(space: int, handles: Array, changes: Array, kinds: Array, mot
 def step_worlds(
     spaces: Array, handles: Array, constraints: Array, world_changes: Array, changes: Array, kinds: Array,
     bodies: Array, motion: Array, shapes: Array, joints: Array, links: Array, owners: Array, next_part: Array,
-    gravity: Array, geometry: Geometry, prototypes: Array, listener: int, corners: Array, rows: Array, start: int,
+    gravity: Array, geometry: Geometry, prototypes: Array, listener: int, corners: Array, rows: int, start: int,
     stop: int, substep: float, substeps: int,
-) -> tuple[Array, int]:  # fmt: skip
-    """Returns the contact rows, in `rows` or a longer array, and how many there are."""
-    count, touching = 0, cp.array_new(np.int32(16))
-    arbiters = record_at(touching, cp.ARRAY)
+) -> None:  # fmt: skip
+    """`rows` is one of the library's growing arrays, which gets the contact rows word by word."""
+    touching = cp.array_new(np.int32(16))
+    arbiters, words = record_at(touching, cp.ARRAY), record_at(rows, cp.ARRAY)
+    words.num = 0
     for world in range(start, stop):
         fresh = world_changes[world] & FRESH != 0 or spaces[world] == 0
         if fresh:
@@ -196,12 +199,12 @@ def step_worlds(
                     _drive(link.kind, joints[world, index], parent, handles[world, link.child], motor, substep)
             arbiters.num = 0
             cp.space_step(space, substep)
-            if count + arbiters.num > len(rows):
-                rows = with_room(rows, count + arbiters.num)
             for index in range(arbiters.num):
                 arbiter = record_at(load(arbiters.arr + 8 * index, np.int64), cp.ARBITER)
-                _note(rows[count], world, arbiter, number == substeps - 1)
-                count += 1
+                for _ in range(_ROW_WORDS):
+                    cp.array_push(rows, 0)
+                row = record_at(words.arr + 8 * (words.num - _ROW_WORDS), CONTACT)
+                _note(row, world, arbiter, number == substeps - 1)
 
         for slot in range(handles.shape[1]):
             if kinds[world, slot] == DYNAMIC:
@@ -210,4 +213,3 @@ def step_worlds(
                 put(state.velocity, (body.v[0], body.v[1]))
                 state.angle, state.spin[2] = body.a, body.w
     cp.array_free(touching)
-    return rows, count

@@ -27,6 +27,7 @@ class SimdEngine(ThreadedEngine):
         self._done = np.zeros(self._blocks, bool)
         self._all_done = bytes([1]) * self._blocks
         self._needs = np.zeros((self._threads.limit, 16), np.int64)  # wide, so that threads share no cache line
+        self._rows = [np.empty(16, CONTACT) for _ in self._needs]
         self._pair_room = 4
 
     @classmethod

@@ -1,0 +1,86 @@
+"""Every task on every engine, through every interface, at several batch sizes.
+
+    python scripts/bench/interfaces.py [--seconds 0.1] [--sizes 1 8 256 4096] [Task[:engine] ...]
+
+Cells are microseconds for each world. Crowd has 200 bodies, and Blink five-step episodes.
+"""
+
+import argparse
+import contextlib
+import time
+
+import gymnasium
+import ours  # noqa: F401  (registers Crowd and Blink)
+from timing import best_rate
+
+import keel_gym
+from keel_gym.core.batch import Batch
+from keel_gym.core.building import engines_for, load_world
+from keel_gym.core.registry import tasks
+from keel_gym.profiling import random_actions
+
+COLUMNS = "build", "scene", "core", "vector", "sb3", "rollout", "sync", "async", "zoo", "reset", "snapshot", "pixels"
+SLOWEST_STEP = 0.3  # seconds; a batch that would take longer is left out
+
+
+def measure(env_id, engine, count, seconds):
+    def cost(call, steps=1):
+        return 1e6 / best_rate(call, count * steps, seconds, rounds=2)
+
+    def stepping(env, step, **start):
+        with contextlib.closing(env):
+            env.reset(**start)
+            step(env)
+            return cost(lambda: step(env))
+
+    team, started = bool(tasks[env_id].agents), time.perf_counter()
+    batch = Batch(env_id, count, gymnasium.vector.AutoresetMode.NEXT_STEP, engine=engine)
+    draw = random_actions(batch.actors.space, count)
+    batch.reset(0)
+    batch.step(draw())
+    row = {"build": 1e6 * (time.perf_counter() - started) / count}
+    row["core"] = cost(lambda: batch.step(draw()))
+    row["reset"] = max(cost(lambda: (batch.reset(), batch.step(draw()))) - row["core"], 0)
+    row["snapshot"] = cost(lambda: batch.set_state(batch.get_state()))
+    row["pixels"] = cost(lambda: batch.painter().draw(batch.world.indices[:64], 84, 84)) * count / min(count, 64)
+    batch.close()
+    if count == 1:
+        row["scene"] = cost(lambda: load_world(batch.task))
+        zoo = keel_gym.pettingzoo.parallel_env(env_id, engine=engine)
+        by_agent = lambda drawn: {key: each[0] for key, each in (drawn if team else {"agent": drawn}).items()}  # noqa: E731
+        row["zoo"] = stepping(zoo, lambda env: env.step(by_agent(draw())) if env.agents else env.reset())
+    if team:
+        return row
+    envs = gymnasium.make_vec(env_id, count, engine=engine)
+    envs.reset(seed=0)
+    envs.step(draw())
+    row["vector"] = cost(lambda: envs.step(draw()))
+    length = int(min(max(1e6 * seconds / (row["core"] * count), 50), 2000))
+    if row["core"] * count * length < 2e6:
+        row["rollout"] = cost(lambda: keel_gym.rollout(envs, lambda _: draw(), length, progress=False), length)
+    envs.close()
+    row["sb3"] = stepping(keel_gym.sb3.make_vec_env(env_id, count, engine=engine), lambda env: env.step(draw()))
+    for mode in ("sync", "async") if count == 8 else ():
+        row[mode] = stepping(gymnasium.make_vec(env_id, count, mode, engine=engine), lambda env: env.step(draw()))
+    if count == 1:
+        single = gymnasium.make(env_id, engine=engine)
+        row["sync"] = stepping(single, lambda env: True in env.step(draw()[0])[2:4] and env.reset())
+    return row
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("jobs", nargs="*", default=[env_id[5:-3] for env_id in tasks if "Stack" not in env_id])
+    parser.add_argument("--sizes", type=int, nargs="+", default=[1, 8, 256, 4096])
+    parser.add_argument("--seconds", type=float, default=0.1)
+    arguments = parser.parse_args()
+    print("| task | engine | worlds |", " | ".join(COLUMNS), "|\n" + "| --- " * (3 + len(COLUMNS)) + "|")
+    for name, _, only in (job.partition(":") for job in arguments.jobs):
+        for engine in [only] if only else engines_for(tasks[f"keel/{name}-v0"]):
+            each_world = 0.0
+            for count in arguments.sizes:
+                if each_world * count < 1e6 * SLOWEST_STEP and (engine != "pybullet" or count * each_world < 4e4 or count <= 256):
+                    row = measure(f"keel/{name}-v0", engine, count, arguments.seconds)
+                    each_world = row["core"]
+                    cells = ("" if (cell := row.get(key)) is None else f"{cell:.0f}" if cell > 99 else f"{cell:.3g}" for key in COLUMNS)
+                    print(f"| {name} | {engine} | {count} |", " | ".join(cells), "|", flush=True)
