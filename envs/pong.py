@@ -21,7 +21,7 @@ def serve(world: keel.TaskWorld, rng: keel.Rng, speed: Any) -> None:
 def slide(world: keel.TaskWorld, paddle: str, speed: np.ndarray) -> None:
     """Kinematic bodies pass through walls, so the speed is cut to stop at them."""
     y, dt = world.get(paddle, Transform2D)["y"], world.task.dt
-    world.physics.set_velocity(paddle, 0.0, np.clip(speed, (LOWEST - y) / dt, (HIGHEST - y) / dt))
+    world.physics.set_velocity(paddle, 0.0, speed.clip((LOWEST - y) / dt, (HIGHEST - y) / dt))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import importlib.util
 import os
 import re
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,12 +40,12 @@ def routine(function: F) -> F:
 
 
 def kernel(function: F) -> F:
-    """An entry point from Python that allocates nothing, and so skips reference counting."""
-    return _cached(function, numba.njit, _nrt=False, **_OPTIONS)
+    """An entry point from Python. It releases the GIL; it allocates nothing, and so skips reference counting."""
+    return _cached(function, numba.njit, nogil=True, _nrt=False, **_OPTIONS)
 
 
-def parallel_kernel(function: F) -> F:
-    """An entry point that releases the GIL and may allocate. It returns no array: Ctrl-C would break that."""
+def allocating_kernel(function: F) -> F:
+    """An entry point that may allocate. It returns no array, since Ctrl-C during that return breaks numba."""
     return _cached(function, numba.njit, nogil=True, **_OPTIONS)
 
 
@@ -58,15 +59,14 @@ def bind(function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
 
     The other arguments must keep the types and memory layout that they have in the first call.
     """
-    entry: Any = None
 
-    def call(*rest: Any) -> Any:
-        nonlocal entry
-        if entry is None:
-            signature = tuple(numba.typeof(argument) for argument in (*fixed, *rest))
-            entry = functools.partial(function.compile(signature), *fixed)  # type: ignore[attr-defined]
-        return entry(*rest)
+    def first_call(*rest: Any) -> Any:
+        signature = tuple(numba.typeof(argument) for argument in (*fixed, *rest))
+        bound().__setstate__((function.compile(signature), fixed, None, None))  # type: ignore[attr-defined, union-attr]
+        return bound()(*rest)  # type: ignore[misc]
 
+    call = functools.partial(first_call)
+    bound = weakref.ref(call)
     return call
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -55,6 +56,30 @@ def copy_bytes(typing_context: Any, target: Any, source: Any, count: Any) -> Any
         return context.get_dummy_value()
 
     return types.none(types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def _prefetch_line(typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        for_reading_data = [cgutils.int32_t(flag) for flag in (0, 3, 1)]
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [builder.inttoptr(args[0], cgutils.voidptr_t), *for_reading_data])
+        return context.get_dummy_value()
+
+    return types.none(types.int64), generate
+
+
+@inline
+def address_in(table: Array, row: int, column: int) -> int:
+    return np.int64(table.ctypes.data) + row * table.strides[0] + column * table.itemsize
+
+
+@inline
+def prefetch(address: int, size: int) -> None:
+    """Start fetching memory that will soon be needed. Any address is safe."""
+    for offset in range(0, size if address else 0, 64):
+        _prefetch_line(address + offset)
 
 
 @inline

@@ -28,6 +28,7 @@ from keel_gym.task.world import TaskWorld
 
 NO_LIMIT = 2**62
 _NO_WORLDS = np.zeros(0, np.int64)
+_ONE = np.ones((), np.int64)
 _NEXT_STEP, _SAME_STEP = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP
 
 
@@ -233,7 +234,7 @@ class Batch:
 
     def _advance(self) -> Step:
         task, world, simulation = self.task, self.world, self._simulation
-        self.steps += 1
+        np.add(self.steps, _ONE, self.steps)
         for tick in range(task.frame_skip):
             self.actors.apply(tick == 0, self.steps)
             simulation.continuing = tick > 0

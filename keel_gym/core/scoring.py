@@ -9,6 +9,8 @@ from keel_gym.compiled.jit import Array, bind, kernel
 from keel_gym.errors import TaskError
 from keel_gym.task.world import TaskWorld
 
+_NO_WORLDS, _BOOL = np.zeros(0, np.int64), np.dtype(bool)
+
 
 @kernel
 def _tally(
@@ -56,7 +58,7 @@ class Scorer:
             term, world = divmod(-1 - count, self._shape[0])
             value = self._values[term, world]
             raise self._error("reward", f'gave {value} for "{self.names[term]}" in world {world}; it must be finite')
-        return rewards, terminated, truncated, self._ended[:count].copy()
+        return rewards, terminated, truncated, self._ended[:count].copy() if count else _NO_WORLDS
 
     def info(self, world: TaskWorld) -> dict[str, np.ndarray]:
         info = self._task.info(world)
@@ -110,7 +112,7 @@ class Scorer:
     def _flags(self, hook: str, flags: Any, shape: tuple[int, ...]) -> np.ndarray:
         if type(flags) is bool:
             return np.full(shape, flags)
-        if type(flags) is not np.ndarray or flags.shape != shape or flags.dtype != bool:
+        if type(flags) is not np.ndarray or flags.shape != shape or flags.dtype is not _BOOL:
             raise self._error(hook, f"gave {self._describe(flags)}; {self._one_each(shape)}, and of bools")
         return flags.copy()
 

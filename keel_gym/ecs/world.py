@@ -56,14 +56,14 @@ class World:
 
     def __getitem__(self, selection: Any) -> Self:
         """Some of the worlds, by mask, indices or slice. One integer gives a world without the axis."""
-        if not self.shape:
+        if type(self.selection) is int:
             raise IndexError("this world has no world axis to select from")
         picked = self.indices[selection]
         if picked.ndim > 1:
             raise IndexError(f"a selection of worlds has one axis, not shape {np.shape(selection)}")
         view = object.__new__(type(self))
-        view.__dict__.update(self.__dict__)
-        view.indices = np.array(picked, ndmin=1)
+        view.__dict__ = self.__dict__.copy()
+        view.indices = picked if picked.ndim and picked.base is None else np.array(picked, ndmin=1)
         view.selection = view.indices if picked.ndim else int(picked)
         return view
 
@@ -211,10 +211,10 @@ class World:
         if column is None:
             return None
         if type(row) is list:
-            whole = [each.data[self._grid(rows)] for each, rows in row]
+            whole = [self._rows(each, rows) for each, rows in row]
             return read_only(whole[0] if len(whole) == 1 else np.concatenate(whole, axis=-1))
         if type(selection) is not int:
-            return read_only(column.data[selection, row].copy())
+            return read_only(column.data.take(row, 1) if selection is ... else self._rows(column, row))
         if column.numeric:
             return dict(zip(column.schema.names, column.data.item(selection, row)))
         return {name: getattr(column.items[row], name) for name in column.schema.names}
@@ -241,7 +241,8 @@ class World:
             self._set_many(row, fields)
         elif column.numeric:
             for name, value in fields.items():
-                if type(value) is not float or schema.types[name] is not float:
+                exact = type(value) is np.ndarray and value.dtype == float and value.shape == self.shape
+                if not (type(value) is float or exact) or schema.types[name] is not float:
                     fields[name] = schema.convert(name, value, self.shape)
             for name, value in fields.items():
                 column.fields[name][self.selection, row] = value
@@ -263,8 +264,15 @@ class World:
             column.revision += 1
             start += len(rows)
 
+    def _rows(self, column: Column, rows: Any) -> np.ndarray:
+        """`take` copies records as bytes, many times faster than indexing."""
+        if self.selection is ...:
+            return column.data.take(rows, 1)
+        first = self.indices * column.data.shape[1] if self.shape else self.selection * column.data.shape[1]
+        return column.data.take(np.add.outer(first, rows))
+
     def _grid(self, rows: np.ndarray) -> tuple[Any, np.ndarray]:
-        """An index for some rows of the selected worlds. Its result is in C order, so sums over rows round alike."""
+        """An index for some rows of the selected worlds."""
         return self.indices[:, None] if self.shape else self.selection, rows
 
     def _locate(self, target: Any, cls: type, lenient: bool = False) -> tuple[Column | None, Any]:

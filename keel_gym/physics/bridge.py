@@ -115,29 +115,30 @@ class Physics:
 
     def touched(self, a: Target, b: Target | None = None) -> Any:
         """Whether they touched at any time in the last step."""
-        return self._ask(a, b, ledger.ASK_TOUCHED)
+        return self.ask(self.world, a, b, ledger.ASK_TOUCHED)
 
     def touching(self, a: Target, b: Target | None = None) -> Any:
         """Whether they touched in the last step's final substep."""
-        return self._ask(a, b, ledger.ASK_TOUCHING)
+        return self.ask(self.world, a, b, ledger.ASK_TOUCHING)
 
     def began(self, a: Target, b: Target | None = None) -> Any:
         """Whether they touched in the last step, and were not touching before it."""
-        return self._ask(a, b, ledger.ASK_BEGAN)
+        return self.ask(self.world, a, b, ledger.ASK_BEGAN)
 
     def ended(self, a: Target, b: Target | None = None) -> Any:
         """Whether they parted in the last step. A quick bounce both begins and ends."""
-        return self._ask(a, b, ledger.ASK_ENDED)
+        return self.ask(self.world, a, b, ledger.ASK_ENDED)
 
     def impulse(self, a: Target, b: Target | None = None) -> Any:
         """The impulse along the normal between them, summed over the last step."""
-        return self._ask(a, b, ledger.ASK_IMPULSE)
+        return self.ask(self.world, a, b, ledger.ASK_IMPULSE)
 
-    def _ask(self, a: Any, b: Any, kind: int) -> Any:
+    def ask(self, world: World, a: Any, b: Any, kind: int) -> Any:
         if type(a) is not str or type(b) is not str:
             a, b = as_key(a), as_key(b)
-        senses, world = self.senses, self.world
-        answer = senses.cached((a, b, kind), senses.question, a, b, kind).answer(self.simulation.ledger, world.indices)
+        senses = self.senses
+        question = senses.known.get((a, b, kind)) or senses.cached((a, b, kind), senses.question, a, b, kind)
+        answer = question.answer(self.simulation.ledger, world.indices)
         return answer[0] if type(world.selection) is int else answer
 
     # Rays
@@ -222,8 +223,8 @@ class Physics:
         if not self._postponed(entity, self._set_rate, fields, parts):
             self.senses.slot(entity, body=True)
             column, row = self.world.store.place_of(entity, self.dimension.body)
-            static = column.fields["body_type"][self.world.indices, row] == STATIC
-            if static.any() and values[static].any():
+            static = column.fields["body_type"][self.world.selection, row] == STATIC
+            if np.count_nonzero(static) and values[np.atleast_1d(static)].any():
                 who = self.world.store.describe(self.world.store.resolve(entity))
                 raise PhysicsError(f"{who}: a STATIC body cannot have a velocity; make its body_type KINEMATIC")
             self._write(entity, self.dimension.body, fields, values)
@@ -266,7 +267,7 @@ class Physics:
         except (TypeError, ValueError):
             problem = f": each part of {name} must be a number, or an array of shape ({count},), not {part!r}"
         else:
-            if np.abs(values).max(initial=0.0) <= LIMIT:
+            if np.count_nonzero(np.abs(values) <= LIMIT) == values.size:
                 return values
             row = (np.abs(values) <= LIMIT).all(axis=1).argmin()
             problem = f" in world {self.world.indices[row]}" if store.fixed else ""

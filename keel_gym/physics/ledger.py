@@ -21,8 +21,9 @@ ASK_TOUCHED, ASK_TOUCHING, ASK_BEGAN, ASK_ENDED, ASK_IMPULSE = range(5)
 @kernel
 def _age(
     source: Array, source_counts: Array, entries: Array, counts: Array, changes: Array, kinds: Array, new_step: bool
-) -> None:
+) -> int:
     """Carry entries into the next tick, or into the next step, which keeps only those that still touch."""
+    total = 0
     for world in range(len(counts)):
         kept = 0
         for index in range(source_counts[world]):
@@ -40,6 +41,8 @@ def _age(
                 entry.impulse, entry.hardest = 0.0, -1.0
             kept += 1
         counts[world] = kept
+        total += kept
+    return total
 
 
 @inline
@@ -148,10 +151,12 @@ class Question:
         self._ask = bind(_ask, first, second, width, self._size, kind, entities)
 
     def answer(self, ledger: "Ledger", worlds: np.ndarray) -> np.ndarray:
-        answers = np.zeros(len(worlds) * self._size, np.uint8)
+        answers = np.zeros(len(worlds) * self._size, np.uint8 if ledger.busy else bool)
         impulses = np.zeros(len(answers)) if self._sums else _NO_IMPULSES
-        self._ask(ledger.entries, ledger.counts, worlds, answers, impulses)
-        result = impulses if self._sums else answers.view(bool)
+        if ledger.busy:
+            self._ask(ledger.entries, ledger.counts, worlds, answers, impulses)
+            answers = answers.view(bool)
+        result = impulses if self._sums else answers
         return result.reshape(len(worlds), *self.shape) if self.shape else result
 
 
@@ -164,13 +169,14 @@ class Ledger:
         self._buckets = np.zeros(2, np.int64)
         self._age, self._fold = bind(_age), bind(_fold)
         self.steps = 0
+        self.busy = False  # false only if no world has an entry
 
     def record(self, rows: np.ndarray, new_step: bool, entities: np.ndarray, tables: Record) -> None:
         source = self.entries, self.counts
         if new_step:
             self.swap()
             self.steps += 1
-        self._age(*source, self.entries, self.counts, tables.changes, tables.kinds, new_step)
+        self.busy = self._age(*source, self.entries, self.counts, tables.changes, tables.kinds, new_step) + len(rows) > 0
         done = 0
         while done < len(rows):
             done = self._fold(
@@ -181,9 +187,12 @@ class Ledger:
                 self.reserve(2 * self.entries.shape[1])
 
     def swap(self) -> None:
+        self.busy = True
         (self.entries, self.counts), self._before = self._before, (self.entries, self.counts)
 
     def reserve(self, width: int) -> None:
+        """Make room for entries that are about to be written."""
+        self.busy = True
         extra = np.zeros((len(self.counts), max(0, width - self.entries.shape[1])), ENTRY)
         if extra.size:
             self.entries = np.concatenate([self.entries, extra], axis=1)

@@ -1,10 +1,12 @@
 """Keeping an engine's tables in step with a world's columns."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from keel_gym.compiled.jit import bind
+from keel_gym.compiled.threads import Threads
 from keel_gym.ecs import World
 from keel_gym.engines.protocol import MOVED, NEW, RESHAPED, Tables
 from keel_gym.errors import PhysicsError
@@ -15,12 +17,15 @@ from keel_gym.physics.linkage import pull_joints, push_joints
 from keel_gym.physics.meshes import meshes_of
 from keel_gym.physics.transfer import clear_marks, pull_bodies, push_bodies, read_column, release_pending
 
+_MANY_WORLDS = 256  # fewer are never worth a second thread
+
 
 class Mirror:
     """The tables for one world's 2D or 3D bodies. Nothing reaches them unchecked, and a refused write waits."""
 
-    def __init__(self, world: World, dimension: Dimension, gravity: tuple[float, float, float], has_meshes: bool):
+    def __init__(self, world: World, dimension: Dimension, gravity: tuple[float, float, float], has_meshes: bool, workers: int | None = 1):
         self.store, self.dimension, self._has_meshes = world.store, dimension, has_meshes
+        self.threads = Threads(workers)
         self.meshes = meshes_of(world)
         self.tables = Tables(self.store.num_worlds, dimension.planar, gravity, self.meshes.geometry())
         self.layout = Layout(self.store, dimension, self.tables)
@@ -80,10 +85,18 @@ class Mirror:
 
     def pull(self, dt: float) -> int:
         """Write the engine's results to the columns. Returns how many worlds blew up."""
-        blown = self._pull_bodies(dt)
+        if len(self.everywhere) < _MANY_WORLDS:
+            return self._pull(self.everywhere, dt)
+        return sum(self._in_shares(self._pull, self.everywhere, "pull", dt))
+
+    def _pull(self, worlds: np.ndarray, dt: float) -> int:
+        blown = self._pull_bodies(worlds, dt)
         if self.layout.joint_entities:
-            self.measure_joints(self.everywhere, dt)
+            self.measure_joints(worlds, dt)
         return blown
+
+    def _in_shares(self, loop: Callable[..., Any], worlds: np.ndarray, key: Any, *more: Any) -> list[Any]:
+        return self.threads.run(lambda _, start, stop: loop(worlds[start:stop], *more), len(worlds), key)
 
     def mark(self, worlds: Any, slots: Any, marks: int) -> None:
         """Have the next push treat some slots as written."""
@@ -99,10 +112,12 @@ class Mirror:
         for watch, read in self._readers:
             column = watch.column
             if column.lent or column.revision != watch.revision:
-                marks, rule, world, row = read(worlds)
-                self._unpushed |= marks
-                if rule >= 0:
-                    raise self._bad_value(watch, rule, world, row)
+                shares = [read(worlds)] if len(worlds) < _MANY_WORLDS else self._in_shares(read, worlds, column)
+                for marks, *_ in shares:
+                    self._unpushed |= marks
+                for _, rule, world, row in shares:
+                    if rule >= 0:
+                        raise self._bad_value(watch, rule, world, row)
                 watch.revision = column.revision
                 self._lent |= column.lent
 

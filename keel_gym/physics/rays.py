@@ -165,23 +165,26 @@ def _cast_at(
     offset, reach, count = sub(origin, position), shape.reach + width, 0
     outside = dot(offset, offset) - reach * reach
     axes = basis(turn)
-    if planar:
-        count = outline(shape, geometry, position, turn, corners)
-        if outside <= 0.0 and distance_to_outline(corners, count, origin[0], origin[1]) < shape.radius + width:
-            return
     start = into_frame(axes, offset)
     for ray in range(len(directions)):
         direction = directions[ray, 0], directions[ray, 1], directions[ray, 2]
         along = dot(offset, direction)
         if outside > 0.0 and (along >= 0.0 or along * along < 0.999999 * dot(direction, direction) * outside):
             continue
-        if planar:
+        flat_box = planar and shape.kind == BOX and width == 0.0  # a slab test beats walking its edges
+        if planar and not flat_box and count == 0:
+            count = outline(shape, geometry, position, turn, corners)
+            if outside <= 0.0 and distance_to_outline(corners, count, origin[0], origin[1]) < shape.radius + width:
+                return
+        if flat_box:
+            t, facing = _hit_box(start, into_frame(axes, direction), (shape.size[0], shape.size[1], 1.0))
+        elif planar:
             t, facing = _hit_outline(corners, count, shape.radius + width, origin, direction)
         else:
             t, facing = hit_solid(shape, geometry, start, into_frame(axes, direction))
         if t <= times[ray]:
             times[ray] = t
-            put(normal, facing if planar else from_frame(axes, facing))
+            put(normal, facing if planar and not flat_box else from_frame(axes, facing))
 
 
 @kernel

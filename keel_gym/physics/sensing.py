@@ -22,6 +22,7 @@ class Senses:
     def __init__(self, simulation: Simulation) -> None:
         self.simulation, self.store = simulation, simulation.world.store
         self._cache: dict[Any, Any] = {}
+        self.known: dict[Any, Any] = {}  # the cache, once the layout can no longer change
         self._revision = -1
 
     def cached(self, key: Any, build: Callable[..., Any], *args: Any) -> Any:
@@ -33,6 +34,7 @@ class Senses:
         found = self._cache.get(key)
         if found is None:
             found = self._cache[key] = build(*args)
+            self.known = self._cache if self.store.fixed else {}
         return found
 
     def slot(self, entity: Any, body: bool = False) -> int:

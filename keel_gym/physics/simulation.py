@@ -41,10 +41,10 @@ class Simulation:
         x, y, z, *_ = *pull.tolist(), 0.0
         self.world, self.dimension = world, dimension
         self.substeps = _count("substeps", substeps, MAX_SUBSTEPS)
-        self.mirror = Mirror(world, dimension, (x, y, z), cls.has_meshes)
+        self.mirror = Mirror(world, dimension, (x, y, z), cls.has_meshes, _count("workers", workers, 1024))
         self.tables, self.layout = self.mirror.tables, self.mirror.layout
         self.ledger = Ledger(self.tables.num_worlds)
-        self.engine: Engine = cls(self.tables, _count("workers", workers, 1024))
+        self.engine: Engine = cls(self.tables, workers)
         self.connected = True
         self.continuing = False  # whether the next tick belongs to the same env step as the last
         self._checked = self._checked_layout = -1
@@ -66,7 +66,8 @@ class Simulation:
             raise RuntimeError("this physics has been disconnected")
         if not 0.0 <= dt < math.inf:
             raise ValueError(f"dt must be a finite number of seconds, 0 or more, not {dt}")
-        self.pull()
+        if self._stepped:
+            self.pull()
         self.push()
         if dt > 0.0:
             dt = float(dt)
@@ -113,6 +114,7 @@ class Simulation:
     def close(self) -> None:
         self.connected = False
         self.engine.close()
+        self.mirror.threads.close()
 
     def _events(self, whole_step: bool) -> Iterator[Any]:
         ledger, event = self.ledger, self.dimension.event

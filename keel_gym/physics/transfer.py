@@ -1,7 +1,7 @@
 """The compiled loops that carry bodies from the columns to the engine's tables and back."""
 
 from keel_gym.compiled.jit import Array, Record, inline, kernel
-from keel_gym.compiled.memory import read_number
+from keel_gym.compiled.memory import address_in, prefetch, read_number
 from keel_gym.compiled.vectors import (
     ZERO, add, add_scaled, compose, cross, dot, from_axis, from_euler, inverse, length, normalized, put, quat, rotate,
     scale, sub, to_rotation_vector, unit, vec,
@@ -15,6 +15,7 @@ from keel_gym.physics.mass import shape_body
 from keel_gym.physics.poses import place, publish, write_columns
 
 _Z = (0.0, 0.0, 1.0)
+_LOOK_AHEAD = 6  # worlds; a large batch outgrows the cache, and its strides are too long for the processor to foresee
 
 
 @kernel
@@ -159,11 +160,11 @@ def _is_sound(body: Record) -> bool:
 @kernel
 def pull_bodies(
     seen: Array, pending: Array, places: Array, motion: Array, kinds: Array, changes: Array, world_changes: Array,
-    blown: Array, planar: bool, dt: float,
+    blown: Array, planar: bool, worlds: Array, dt: float,
 ) -> int:  # fmt: skip
     """Write moving bodies to their columns. A world that blew up goes back to them instead; returns how many did."""
     count = 0
-    for world in range(kinds.shape[0]):
+    for world in worlds:
         culprit = -1
         for slot in range(kinds.shape[1]):
             changes[world, slot] = 0
@@ -176,7 +177,12 @@ def pull_bodies(
             kind = kinds[world, slot]
             if kind != DYNAMIC and kind != KINEMATIC:
                 continue
-            body, fields = motion[world, slot], seen[world, slot]
+            body, fields, where = motion[world, slot], seen[world, slot], places[slot]
+            ahead = world + _LOOK_AHEAD
+            prefetch(address_in(seen, ahead, slot), 224)
+            prefetch(address_in(motion, ahead, slot), 192)
+            prefetch(where.transform + ahead * where.transform_stride, 128)
+            prefetch(where.body + ahead * where.body_stride, 128)
             put(body.force, ZERO)
             put(body.torque, ZERO)
             if culprit >= 0 or (kind == KINEMATIC and pending[world, slot].sweeping):
@@ -188,9 +194,9 @@ def pull_bodies(
                 continue
             if kind == KINEMATIC:
                 _advance(body, dt, planar)
-            elif planar:
+            elif planar and body.angle != fields.euler[2]:
                 put(body.orientation, from_axis(_Z, body.angle))
-            publish(body, fields, places[slot], world, planar)
+            publish(body, fields, where, world, planar)
     return count
 
 
@@ -206,6 +212,7 @@ def add_wrench(
     """
     for index in range(len(worlds)):
         world = worlds[index]
+        prefetch(address_in(motion, world + 4 * _LOOK_AHEAD, slot) + 112, 64)
         if kinds[world, slot] != DYNAMIC:
             continue
         force, torque, point = ZERO, ZERO, vec(at)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from keel_gym.compiled.jit import Array, inline, parallel_kernel, routine
+from keel_gym.compiled.jit import Array, inline, allocating_kernel, routine
 from keel_gym.compiled.memory import copy_bytes
 from keel_gym.compiled.vectors import Vec
 from keel_gym.engines.laws import MAX_CORNERS, outline
@@ -60,7 +60,7 @@ def _fill(
                     image[row, column, channel] = np.uint8(old + (255.0 * rgb[channel] - old) * alpha + 0.5)
 
 
-@parallel_kernel
+@allocating_kernel
 def draw_flat(
     shapes: Array, motion: Array, owners: Array, kinds: Array, geometry: Geometry, colors: Array, view: Array,
     centers: Array, worlds: Array, images: Array,

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from keel_gym.compiled.jit import Array, Record, inline, parallel_kernel, routine
+from keel_gym.compiled.jit import Array, Record, inline, allocating_kernel, routine
 from keel_gym.compiled.vectors import (
     ZERO, Basis, Vec, add, add_scaled, basis, cross, dot, from_frame, into_frame, put, scale, sub, times, unit, vec,
 )  # fmt: skip
@@ -73,7 +73,7 @@ def _checked(point: Vec, normal: Vec, side: float, blur: float) -> float:
     return 0.9 + (0.1 if parity & 1 else -0.1) * max(1.0 - blur / side, 0.0)
 
 
-@parallel_kernel
+@allocating_kernel
 def draw_solid(
     shapes: Array, motion: Array, owners: Array, kinds: Array, geometry: Geometry, colors: Array, entities: Array,
     view: Array, eyes: Array, worlds: Array, images: Array, depths: Array, labels: Array, first_row: int, height: int,

@@ -70,7 +70,7 @@ class View(Observation):
     """
 
     def __init__(
-        self, target: Any, component: type, *fields: str, relative_to: str | None = None, local: bool = False,
+        self, target: Any, component: type, *fields: str, relative_to: Any = None, local: bool = False,
         scale: float | str = 1.0,
     ) -> None:  # fmt: skip
         schema = schema_of(component)

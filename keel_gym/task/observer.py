@@ -1,11 +1,12 @@
 """Gathering declared observations into arrays."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from keel_gym.compiled.jit import Array, bind, kernel
+from keel_gym.compiled.jit import Array, Record, bind, inline, kernel
 from keel_gym.compiled.memory import BOOL, kind_of, read_number
 from keel_gym.engines.protocol import record
 from keel_gym.errors import TaskError
@@ -16,30 +17,46 @@ _CELL = record(
     value=np.int64, value_stride=np.int64, origin=np.int64, origin_stride=np.int64, alive=np.int64,
     alive_stride=np.int64, kind=np.int64, column=np.int64, factor=1,
 )  # fmt: skip
+_RUN = 64  # worlds gathered together, so that their rows stay in the cache from one cell to the next
 BOUND = float(np.finfo(np.float32).max)  # Gymnasium warns of infinite bounds
+
+
+@inline
+def _value(cell: Record, world: int) -> float:
+    value = read_number(cell.value + world * cell.value_stride, cell.kind)
+    if cell.origin:
+        value -= read_number(cell.origin + world * cell.origin_stride, cell.kind)
+    return value
 
 
 @kernel
 def _gather(cells: Array, worlds: Array, out: Array) -> bool:
     """Returns whether every value is within bounds."""
     sound = True
-    for index in range(len(worlds)):
-        world = worlds[index]
+    for start in range(0, len(worlds), _RUN):
         for number in range(len(cells)):
             cell = cells[number]
-            value = read_number(cell.value + world * cell.value_stride, cell.kind)
-            if cell.origin:
-                value -= read_number(cell.origin + world * cell.origin_stride, cell.kind)
-            if cell.alive and not read_number(cell.alive + world * cell.alive_stride, BOOL):
-                value = 0.0
-            value *= cell.factor
-            sound &= abs(value) <= BOUND
-            out[index, cell.column] = value
+            alive, alive_stride, factor, column = cell.alive, cell.alive_stride, cell.factor, cell.column
+            for index in range(start, min(start + _RUN, len(worlds))):
+                value = _value(cell, worlds[index]) * factor
+                if alive and not read_number(alive + worlds[index] * alive_stride, BOOL):
+                    value = 0.0
+                sound &= abs(value) <= BOUND
+                out[index, column] = value
     return sound
 
 
-def gatherer(cells: Sequence[Cell], columns: Iterable[int]) -> Callable[[np.ndarray, np.ndarray], bool]:
-    """A compiled `(worlds, out)`. It keeps addresses, which hold because a fixed layout never moves a column."""
+@kernel
+def _measure(cells: Array, worlds: Array, lengths: Array) -> None:
+    for index in range(len(worlds)):
+        total = 0.0
+        for number in range(len(cells)):
+            total += _value(cells[number], worlds[index]) ** 2
+        lengths[index] = math.sqrt(total)
+
+
+def _table(cells: Sequence[Cell], columns: Iterable[int]) -> np.ndarray:
+    """It keeps addresses, which hold because a fixed layout never moves a column."""
     rows = [
         (
             *(part for view in cell[:3] for part in ((0, 0) if view is None else (view.ctypes.data, view.strides[0]))),
@@ -49,7 +66,17 @@ def gatherer(cells: Sequence[Cell], columns: Iterable[int]) -> Callable[[np.ndar
         )
         for cell, column in zip(cells, columns)
     ]
-    return bind(_gather, np.array(rows, _CELL))
+    return np.array(rows, _CELL)
+
+
+def gatherer(cells: Sequence[Cell], columns: Iterable[int]) -> Callable[[np.ndarray, np.ndarray], bool]:
+    """A compiled `(worlds, out)` that fills some columns of `out`."""
+    return bind(_gather, _table(cells, columns))
+
+
+def ruler(cells: Sequence[Cell]) -> Callable[[np.ndarray, np.ndarray], None]:
+    """A compiled `(worlds, lengths)` that measures the vector that the cells make."""
+    return bind(_measure, _table(cells, range(len(cells))))
 
 
 class Columns:
@@ -79,7 +106,7 @@ class Columns:
         if self._readers:
             for columns, read in self._readers:
                 out[:, columns] = read(world)
-            sound = ((out >= self.low) & (out <= self.high)).all()
+            sound = np.count_nonzero((out >= self.low) & (out <= self.high)) == out.size
         if not sound:
             strays = ~((out >= self.low) & (out <= self.high)) & ~world.store.ignored[world.indices, None]
             for row, column in np.argwhere(strays)[:1]:

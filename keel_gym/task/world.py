@@ -9,8 +9,9 @@ from keel_gym.compiled.vectors import compose, inverse, unrotate
 from keel_gym.ecs import World
 from keel_gym.ecs.world import Ref, Target
 from keel_gym.errors import TaskError
-from keel_gym.task.observations import Cell
-from keel_gym.task.observer import Columns, gatherer
+from keel_gym.physics.ledger import ASK_BEGAN, ASK_ENDED, ASK_IMPULSE, ASK_TOUCHED, ASK_TOUCHING
+from keel_gym.task.observations import Cell, View
+from keel_gym.task.observer import Columns, gatherer, ruler
 from keel_gym.task.randomness import Rng, Streams
 
 
@@ -23,6 +24,7 @@ class TaskWorld(World):
         self.options: dict[str, Any] = {}  # in `reset`, what the caller passed
         self._bridge: Any = None
         self._observers: dict[Any, Columns] = {}
+        self._rulers: dict[Any, Callable[..., None]] = {}
 
     def start(self, physics: Any, streams: Streams, steps: np.ndarray) -> None:
         self._bridge, self._streams, self._steps = physics, streams, steps
@@ -45,19 +47,19 @@ class TaskWorld(World):
         return self._steps[self.selection].copy()
 
     def touched(self, a: Target, b: Target | None = None) -> Any:
-        return self.physics.touched(a, b)
+        return self._bridge.ask(self, a, b, ASK_TOUCHED)
 
     def touching(self, a: Target, b: Target | None = None) -> Any:
-        return self.physics.touching(a, b)
+        return self._bridge.ask(self, a, b, ASK_TOUCHING)
 
     def began(self, a: Target, b: Target | None = None) -> Any:
-        return self.physics.began(a, b)
+        return self._bridge.ask(self, a, b, ASK_BEGAN)
 
     def ended(self, a: Target, b: Target | None = None) -> Any:
-        return self.physics.ended(a, b)
+        return self._bridge.ask(self, a, b, ASK_ENDED)
 
     def impulse(self, a: Target, b: Target | None = None) -> Any:
-        return self.physics.impulse(a, b)
+        return self._bridge.ask(self, a, b, ASK_IMPULSE)
 
     def observe(self, terms: Any) -> np.ndarray:
         """The columns of observation terms, without noise. Declare the terms once, outside the hook."""
@@ -70,12 +72,14 @@ class TaskWorld(World):
 
     def distance(self, a: Ref, b: Ref, axes: str | None = None) -> np.ndarray:
         """Between two entities' origins, along all axes or some."""
-        dimension, total = self._bridge.dimension, 0.0
-        (first, row_a), (second, row_b) = (self.store.place_of(each, dimension.transform) for each in (a, b))
-        for axis in axes or dimension.axes:
-            gap = first.fields[axis][self.selection, row_a] - second.fields[axis][self.selection, row_b]
-            total = total + gap * gap
-        return np.sqrt(total)
+        measure = self._rulers.get((a, b, axes))
+        if measure is None:
+            dimension = self.physics.dimension
+            view = View(a, dimension.transform, *(axes or dimension.axes), relative_to=b)
+            measure = self._rulers[a, b, axes] = ruler([cell for cell in view.bind(self).cells if cell.origin is not None])
+        lengths = np.empty(len(self.indices))
+        measure(self.indices, lengths)
+        return lengths[0] if type(self.selection) is int else lengths
 
     def turn(self, entity: Ref, relative_to: Ref | None = None) -> Any:
         """A body's quaternion as four arrays, perhaps in another body's frame."""

@@ -46,7 +46,7 @@ class Client:
         bullet.setGravity(*gravity, self.id)
         bullet.setPhysicsEngineParameter(
             deterministicOverlappingPairs=1, minimumSolverIslandSize=1, solverResidualThreshold=0,
-            collisionFilterMode=0,
+            collisionFilterMode=0, numSolverIterations=30,
             # Pushing bodies apart must not add to their bounce.
             useSplitImpulse=1, splitImpulsePenetrationThreshold=0, contactERP=0.01,
             # Starting each solve from the whole of the last impulses is what lets a light body bear a heavy one.

@@ -33,7 +33,7 @@ read_body, read_shape = _reader("Body", BODY), _reader("Shape", SHAPE)
 read_joint, read_motion = _reader("Joint", JOINT), _reader("Motion", MOTION)
 
 assert MOTION.names == ("position", "orientation", "angle", "velocity", "spin", "force", "torque")
-read_position_and_load = struct.Struct("=3d88x6d").unpack_from
+read_course_and_load = struct.Struct("=3d40x3d24x6d").unpack_from
 write_state = struct.Struct("=7d8x6d").pack_into
 
 

@@ -1,12 +1,13 @@
 """The worlds that one process steps."""
 
+import gc
 import struct
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from keel_gym.compiled.vectors import ZERO, add_scaled, sub
+from keel_gym.compiled.vectors import ZERO, add_scaled, scale, sub
 from keel_gym.engines.bullet import rows
 from keel_gym.engines.bullet.client import Client, bullet
 from keel_gym.engines.bullet.efforts import IN_WORLD, Effort, efforts_for
@@ -50,8 +51,14 @@ class Share:
             self._sync()
         tilted = self.tables.gravity.tobytes() != self._usual_gravity
         contacts: list[Any] = []
-        for client in self.clients:
-            self._step_client(client, substep, substeps, tilted, contacts)
+        collecting = gc.isenabled()
+        gc.disable()  # pybullet answers in floods of short-lived tuples, which the collector would scan for nothing
+        try:
+            for client in self.clients:
+                self._step_client(client, substep, substeps, tilted, contacts)
+        finally:
+            if collecting:
+                gc.enable()
         if not contacts:
             return b""
         contacts.sort()  # pybullet's own order depends on the other worlds of a client
@@ -98,27 +105,39 @@ class Share:
         motion, cid, ends = self.raw.motion, client.id, client.ends
         forces, torques, sensing = [], [], []
         efforts: list[Effort] = []
+        fall_x, fall_y, fall_z = scale(self._gravity, substep)
+        touched: set[int] = set()
         for world in client.worlds:
             extra = sub(self.tables.gravity[world.index].tolist(), self._gravity) if tilted else ZERO
-            for body, link, offset in world.movers:
-                row = rows.read_position_and_load(motion, offset)
-                force = row[3:6]
-                if extra != ZERO:
-                    force = add_scaled(force, extra, world.bodies[offset // MOTION.itemsize % self.slots].mass)
-                if force != ZERO:
-                    forces.append((body, link, force, row[:3]))
-                if row[6:] != ZERO:
-                    torques.append((body, link, row[6:]))
+            for body, link, offset, coasting_mass in world.movers:
+                x, y, z, vx, vy, vz, fx, fy, fz, tx, ty, tz = rows.read_course_and_load(motion, offset)
+                if tilted:
+                    mass = world.bodies[offset // MOTION.itemsize % self.slots].mass
+                    fx, fy, fz = add_scaled((fx, fy, fz), extra, mass)
+                if fx or fy or fz:
+                    # Until it touches something, a plain body's path is known, which saves asking pybullet.
+                    course = None
+                    if coasting_mass:
+                        kick = substep / coasting_mass
+                        course = vx, vy, vz, fx * kick + fall_x, fy * kick + fall_y, fz * kick + fall_z
+                    forces.append((body, link, (fx, fy, fz), (x, y, z), course))
+                if tx or ty or tz:
+                    torques.append((body, link, (tx, ty, tz)))
             if world.needs_care:
                 efforts += efforts_for(world, substep)
             if world.sensed_pairs:
                 sensing.append(world)
 
+        pairs: dict[Any, list[Any]] = {}  # each one's hardest point, summed force and last substep
         push, pose_of = bullet.applyExternalForce, bullet.getBasePositionAndOrientation
         for number in range(substeps):
             # A force lasts one call, and acts at a point in world coordinates, which has to follow the body.
-            for body, link, force, position in forces:
-                if number:
+            travel, gain = number * substep, number * (number + 1) / 2 * substep
+            for body, link, force, position, course in forces:
+                if number and course and body not in touched:
+                    (x, y, z), (vx, vy, vz, dx, dy, dz) = position, course
+                    position = x + vx * travel + dx * gain, y + vy * travel + dy * gain, z + vz * travel + dz * gain
+                elif number:
                     position = pose_of(body, cid)[0] if link < 0 else bullet.getLinkState(body, link, 0, 0, cid)[0]
                 push(body, link, force, position, IN_WORLD, cid)
             for body, link, torque in torques:
@@ -128,14 +147,25 @@ class Share:
             bullet.stepSimulation(cid)
             for point in bullet.getContactPoints(-1, -1, -2, -2, cid):
                 if point[8] <= 0.0:  # a point that has opened still shows its last force
-                    (index, a), (_, b) = ends[point[1], point[3]], ends[point[2], point[4]]
-                    contacts.append((index, b, a, number + 1, *point[6], *point[7], point[9] * substep))
+                    pair = pairs.get(point[1:5])
+                    if pair is None:
+                        pairs[point[1:5]] = [point, point[9], number]
+                        touched.update(point[1:3])
+                    else:
+                        pair[1] += point[9]
+                        pair[2] = number
+                        if point[9] > pair[0][9]:
+                            pair[0] = point
             for world in sensing:
                 _sense(world, number + 1, contacts)
 
+        for point, force, number in pairs.values():
+            (index, a), (_, b) = ends[point[1], point[3]], ends[point[2], point[4]]
+            contacts.append((index, b, a, number + 1, *point[6], *point[7], force * substep))
+
         write, velocity_of = rows.write_state, bullet.getBaseVelocity
         for world in client.worlds:
-            for body, link, offset in world.movers:
+            for body, link, offset, _ in world.movers:
                 if link < 0:
                     (position, orientation), (velocity, spin) = pose_of(body, cid), velocity_of(body, cid)
                     write(motion, offset, *position, *orientation, *velocity, *spin)

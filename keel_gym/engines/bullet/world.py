@@ -34,8 +34,9 @@ class BulletWorld:
         self.end_of_body: dict[int, End] = {}
         self.joints: list[Any] = []
         self.sensed_pairs: list[tuple[int, int]] = []
-        # Dynamic bodies as (id, link, the offset of their motion row), and what needs attention in each tick.
-        self.movers: list[tuple[int, int, int]] = []
+        # Dynamic bodies as (id, link, the offset of their motion row, their mass if only constant forces and contacts
+        # move them), and what needs attention in each tick.
+        self.movers: list[tuple[int, int, int, float]] = []
         self.chains: list[tuple[int, list[int], list[int]]] = []
         self.tended: list[tuple[Assembly, int, int]] = []
         self.kinematic: list[Assembly] = []
@@ -139,7 +140,7 @@ class BulletWorld:
 
     def _drop_if_blown(self) -> None:
         """A body that has once held NaN, or flown too far, stays broken inside pybullet."""
-        for body, link, _ in self.movers:
+        for body, link, *_ in self.movers:
             state = (
                 bullet.getBaseVelocity(body, self.client.id)
                 if link < 0
@@ -309,8 +310,9 @@ class BulletWorld:
             self.motorised += [assembly] if assembly.drivable else []
             dynamic = assembly.bodies[driven:]
             for link, slot in dynamic:
-                self.movers.append((assembly.id, link, self.row(slot) * MOTION.itemsize))
                 body = self.bodies[slot]
+                coasts = assembly.plan.rigid and not body.damping and not self.share.links
+                self.movers.append((assembly.id, link, self.row(slot) * MOTION.itemsize, body.mass * coasts))
                 damped = (body.damping or body.spin_damping) and not assembly.damps_natively(body)
                 if damped or assembly.tumbles(body):
                     self.tended.append((assembly, link, slot))

@@ -136,7 +136,6 @@ def add_joint(space: int, kind: int, a: int, b: int, joint: Record, made: Array,
     if kind == HINGE:
         if joint.lower > -math.inf or joint.upper < math.inf:
             made[TURN] = cp.rotary_limit_new(a, b, joint.lower + joint.rest_angle, joint.upper + joint.rest_angle)
-        made[DRIVE] = cp.motor_new(a, b, 0.0)
     if kind == SLIDER:
         made[HOLD] = _from_prototype(cp.groove_alloc(), prototypes, cp.A_GROOVE)
         groove = record_at(made[HOLD], cp.GROOVE)
@@ -144,16 +143,30 @@ def add_joint(space: int, kind: int, a: int, b: int, joint: Record, made: Array,
         put(groove.end, add_scaled(anchor, axis, min(joint.upper, FAR))[:2])
         put(groove.normal, (-axis[1], axis[0]))
         put(groove.anchor_b, child_anchor)
-        # Munk2D has no linear motor. A rod from far down the axis, mending its length at a set speed, is one.
-        made[DRIVE] = _from_prototype(cp.pin_alloc(), prototypes, cp.A_PIN)
-        put(record_at(made[DRIVE], cp.PIN).anchor_a, add_scaled(anchor, axis, -FAR)[:2])
-        put(record_at(made[DRIVE], cp.PIN).anchor_b, child_anchor)
-    for role in range(3):
+    for role in (HOLD, TURN):
         if made[role]:
-            constraint = record_at(made[role], cp.CONSTRAINT)
-            constraint.a, constraint.b, constraint.collide = a, b, 0
-            constraint.error_bias = _JOINT_ERROR_LEFT_AFTER_A_SECOND
-            cp.space_add_constraint(space, made[role])
+            _attach(space, made[role], a, b)
+
+
+@routine
+def add_motor(space: int, kind: int, a: int, b: int, joint: Record, prototypes: Array) -> int:
+    """Made when first needed, since an idle constraint costs as much as a busy one."""
+    if kind == HINGE:
+        handle = cp.motor_new(a, b, 0.0)
+    else:  # Munk2D has no linear motor. A rod from far down the axis, mending its length at a set speed, is one.
+        handle = _from_prototype(cp.pin_alloc(), prototypes, cp.A_PIN)
+        put(record_at(handle, cp.PIN).anchor_a, add_scaled(vec(joint.parent_anchor), vec(joint.axis), -FAR)[:2])
+        put(record_at(handle, cp.PIN).anchor_b, vec(joint.child_anchor)[:2])
+    _attach(space, handle, a, b)
+    return handle
+
+
+@inline
+def _attach(space: int, handle: int, a: int, b: int) -> None:
+    constraint = record_at(handle, cp.CONSTRAINT)
+    constraint.a, constraint.b, constraint.collide = a, b, 0
+    constraint.error_bias = _JOINT_ERROR_LEFT_AFTER_A_SECOND
+    cp.space_add_constraint(space, handle)
 
 
 @routine

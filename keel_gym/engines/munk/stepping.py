@@ -5,17 +5,17 @@ import math
 import numpy as np
 from numba import types
 
-from keel_gym.compiled.jit import Array, Record, callback, inline, kernel, parallel_kernel, routine
-from keel_gym.compiled.memory import load, record_at
+from keel_gym.compiled.jit import Array, Record, callback, inline, kernel, routine
+from keel_gym.compiled.memory import load, prefetch, record_at
 from keel_gym.compiled.vectors import ZERO, Vec, add, add_scaled, cross, dot, put, scale, sub, unit, vec
 from keel_gym.engines.laws import motor_effort, motor_gain, note_contact, spring_force
 from keel_gym.engines.munk import library as cp
 from keel_gym.engines.munk.building import (
-    DRIVE, FAR, add_body, add_joint, fitting_slop, free_body, free_constraints, free_world, set_pose, set_velocity,
+    DRIVE, FAR, add_body, add_joint, add_motor, fitting_slop, free_body, free_constraints, free_world, set_pose, set_velocity,
 )  # fmt: skip
 from keel_gym.engines.protocol import (
     CONTACT, DYNAMIC, FIXED, FRESH, HINGE, JOINTS_CHANGED, KINEMATIC, MOTOR_POSITION, MOTOR_VELOCITY, MOVED, NEW, RESHAPED,
-    SLIDER, SPRING, STATIC, VELOCITY, Geometry,
+    SLIDER, STATIC, VELOCITY, Geometry,
 )  # fmt: skip
 
 _ROW_WORDS = CONTACT.itemsize // 8
@@ -98,6 +98,23 @@ def _push(body: Record, force: Vec, torque: float) -> None:
     body.t += torque
 
 
+@inline
+def _servos(joint: Record) -> bool:
+    return joint.motor == MOTOR_VELOCITY or joint.motor == MOTOR_POSITION
+
+
+@inline
+def _prefetch(spaces: Array, handles: Array, constraints: Array, kinds: Array, world: int) -> None:
+    """Spaces lie scattered over the heap, and waiting for them costs about as much as stepping them."""
+    prefetch(spaces[world], 640)
+    for slot in range(handles.shape[1]):
+        if kinds[world, slot] != STATIC:
+            prefetch(handles[world, slot], 256)
+    for index in range(constraints.shape[1]):
+        prefetch(constraints[world, index, 0], 256)
+        prefetch(constraints[world, index, 1], 192)
+
+
 @routine
 def _drive(kind: int, joint: Record, parent_handle: int, child_handle: int, motor: int, substep: float) -> None:
     """A joint's spring, damping and motor for the coming substep, from where its bodies will be by then."""
@@ -119,11 +136,10 @@ def _drive(kind: int, joint: Record, parent_handle: int, child_handle: int, moto
         force = scale(axis, effort)
         _push(child, force, cross(child_arm, force)[2])
         _push(parent, scale(force, -1.0), -cross(parent_arm, force)[2])
-    if kind == SPRING:
+    if not motor:
         return
     wanted = joint.target if joint.motor == MOTOR_VELOCITY else motor_gain(joint, substep) * (joint.target - position)
-    running = joint.motor == MOTOR_VELOCITY or joint.motor == MOTOR_POSITION
-    record_at(motor, cp.CONSTRAINT).max_force = joint.max_force if running else 0.0
+    record_at(motor, cp.CONSTRAINT).max_force = joint.max_force if _servos(joint) else 0.0
     if kind == HINGE:
         cp.motor_set_rate(motor, -wanted)
     else:
@@ -148,18 +164,21 @@ def _apply_changes(space: int, handles: Array, changes: Array, kinds: Array, mot
         handle, change = handles[slot], changes[slot]
         if not handle or not (change or kinds[slot] == KINEMATIC):
             continue
-        if change & MOVED or kinds[slot] == KINEMATIC:
+        body, state = record_at(handle, cp.BODY), motion[slot]
+        if kinds[slot] == KINEMATIC and body.a == state.angle:  # spares the sine and cosine
+            put(body.p, (state.position[0], state.position[1]))
+        elif change & MOVED or kinds[slot] == KINEMATIC:
             set_pose(handle, motion[slot])
             if kinds[slot] == STATIC:
                 cp.space_reindex_body(space, handle)
         # The library moves bodies before it solves contacts, so a new velocity would drive a body into what it
         # touches. Such a body gets it from `_load` instead, where the solver has a say.
-        pressed = kinds[slot] == DYNAMIC and change == VELOCITY and record_at(handle, cp.BODY).arbiters != 0
+        pressed = kinds[slot] == DYNAMIC and change == VELOCITY and body.arbiters != 0
         if not pressed:
             set_velocity(handle, motion[slot])
 
 
-@parallel_kernel
+@kernel
 def step_worlds(
     spaces: Array, handles: Array, constraints: Array, world_changes: Array, changes: Array, kinds: Array,
     bodies: Array, motion: Array, shapes: Array, joints: Array, links: Array, owners: Array, next_part: Array,
@@ -171,12 +190,17 @@ def step_worlds(
     arbiters, words = record_at(touching, cp.ARRAY), record_at(rows, cp.ARRAY)
     words.num = 0
     for world in range(start, stop):
+        _prefetch(spaces, handles, constraints, kinds, min(world + 1, stop - 1))
         fresh = world_changes[world] & FRESH != 0 or spaces[world] == 0
         if fresh:
             free_world(spaces, handles, constraints, world)
             spaces[world] = cp.space_new()
+            cp.space_set_persistence(spaces[world], np.int32(1))  # keeps two contact buffers in use instead of four
         space = spaces[world]
-        if fresh or world_changes[world]:
+        all_changes = 0
+        for slot in range(handles.shape[1]):
+            all_changes |= changes[world, slot]
+        if fresh or world_changes[world] & JOINTS_CHANGED or all_changes & (RESHAPED | NEW):
             _rebuild(
                 space, fresh, fresh or world_changes[world] & JOINTS_CHANGED != 0, handles[world], constraints[world],
                 changes[world], kinds[world], bodies[world], motion[world], shapes[world], joints[world], links,
@@ -195,8 +219,11 @@ def step_worlds(
             for index in range(len(links)):
                 link = links[index]
                 if link.kind != FIXED:
-                    parent, motor = _body_of(space, handles[world], link.parent), constraints[world, index, DRIVE]
-                    _drive(link.kind, joints[world, index], parent, handles[world, link.child], motor, substep)
+                    parent, child = _body_of(space, handles[world], link.parent), handles[world, link.child]
+                    joint, made = joints[world, index], constraints[world, index]
+                    if _servos(joint) and not made[DRIVE]:
+                        made[DRIVE] = add_motor(space, link.kind, parent, child, joint, prototypes)
+                    _drive(link.kind, joint, parent, child, made[DRIVE], substep)
             arbiters.num = 0
             cp.space_step(space, substep)
             for index in range(arbiters.num):

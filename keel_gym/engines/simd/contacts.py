@@ -13,8 +13,9 @@ from keel_gym.engines.simd.state import POINTS, body_at, pair_at, point_at, shap
 
 BOUNCE_THRESHOLD = 0.2  # m/s, as in pybullet
 _PUSH_OUT_SPEED = 3.0
-# An overlap is a heavily damped spring that swings once in four substeps.
-_OMEGA, _DAMPING_RATIO = 0.5 * math.pi, 10.0
+_TOLERANCE = 0.004  # a speed does not matter if it covers less than this share of the skin in a substep
+# An overlap is a heavily damped spring that swings once in eight substeps. A stiffer one sets tall stacks rocking.
+_OMEGA, _DAMPING_RATIO = 0.25 * math.pi, 10.0
 _STIFFNESS = _OMEGA * (2.0 * _DAMPING_RATIO + _OMEGA)
 _PUSH_OUT_RATE, _FIRMNESS = _OMEGA / (2.0 * _DAMPING_RATIO + _OMEGA), _STIFFNESS / (1.0 + _STIFFNESS)
 
@@ -78,6 +79,8 @@ def update_pair(work: Record, info: Record, gravity: Vec, substep: float) -> Non
     solid = near & (first_int32(shape_a.sensor_word) + first_int32(shape_b.sensor_word) == 0.0)
     normal, sensed = pair.normal, near & ~solid
     falling = dot(gravity, normal) * (b.dynamic - a.dynamic) * substep
+    pair.tolerance = _TOLERANCE * skin * (1.0 / substep)
+    pair.most_give = 0.5 * skin * (_PUSH_OUT_RATE / substep)  # so that no load sinks a body past half its skin
     info.solid = info.points = info.touching = 0
     for number in range(POINTS):
         point = point_at(work.points, info.index * POINTS + number)
@@ -96,8 +99,8 @@ def update_pair(work: Record, info: Record, gravity: Vec, substep: float) -> Non
             info.solid |= bits(used)
             info.points |= 1 << number
             point.approach = where(speed < -BOUNCE_THRESHOLD, -speed - where(point.push > 0.0, 0.0, falling), 0.0)
-            apart = gap > 0.0
-            point.target = where(apart, -gap / substep, least(-gap * (_PUSH_OUT_RATE / substep), _PUSH_OUT_SPEED))
+            apart, push_out = gap > 0.0, least(-gap * (_PUSH_OUT_RATE / substep), _PUSH_OUT_SPEED)
+            point.target = where(apart, -gap * (1.0 / substep), push_out)
             point.firmness = where(used, where(apart, 1.0, _FIRMNESS), 0.0)
 
 
@@ -135,17 +138,19 @@ def warm_start_pair(work: Record, info: Record) -> None:
 
 
 @routine
-def solve_pair(work: Record, info: Record, live: Mask) -> Real:
-    """One pass over a pair's points. Returns the square of the largest change of speed that it made."""
+def solve_pair(work: Record, info: Record, live: Mask, backwards: int) -> int:
+    """One pass over a pair's points. Returns the lanes where it still made a difference."""
     a, b, pair = body_at(work.bodies, info.body_a), body_at(work.bodies, info.body_b), pair_at(work.pairs, info.index)
     normal, change = pair.normal, splat(0.0)
-    for number in range(POINTS):
+    for turn in range(POINTS):
+        number = POINTS - 1 - turn if backwards else turn
         if info.points >> number & 1:
             point = point_at(work.points, info.index * POINTS + number)
             active = live & (point.firmness > 0.0)
             slip = _slip(a, b, point)
             speed = dot(slip, normal)
-            push = most(point.firmness * (point.push + point.mass * (point.target - speed)), 0.0)
+            push = most(point.push + point.mass * (point.target - speed), 0.0)
+            push = most(point.firmness * push, push - point.mass * pair.most_give)
             rub = add_scaled(point.rub, add_scaled(slip, normal, -speed), -point.rub_mass)
             limit, size = pair.friction * push, dot(rub, rub)
             sliding = active & (size > limit * limit)
@@ -157,24 +162,31 @@ def solve_pair(work: Record, info: Record, live: Mask) -> Real:
             _strike(a, b, point, impulse)
             change = most(change, dot(impulse, impulse))
     give = a.inverse_mass + b.inverse_mass
-    return change * give * give
+    return bits(change * give * give > pair.tolerance * pair.tolerance)
 
 
 @routine
-def relax_pair(work: Record, info: Record, substep: float) -> None:
-    """After the bodies have moved: aim to take back the speed that pushed them apart, and to bounce."""
+def relax_pair(work: Record, info: Record, substep: float) -> int:
+    """After the bodies have moved: aim to take back the speed that pushed them apart, and to bounce.
+
+    Returns the lanes that are not there yet; a pile at rest already is.
+    """
+    changed = 0
     a, b, pair = body_at(work.bodies, info.body_a), body_at(work.bodies, info.body_b), pair_at(work.pairs, info.index)
     for number in range(POINTS):
         if info.points >> number & 1:
             point = point_at(work.points, info.index * POINTS + number)
             used = point.firmness > 0.0
-            point.gap = where(used, point.gap + dot(_slip(a, b, point), pair.normal) * substep, point.gap)
+            speed = dot(_slip(a, b, point), pair.normal)
+            point.gap = where(used, point.gap + speed * substep, point.gap)
             hit = point.push > 0.0
             point.approach = where(hit, point.approach * pair.bounce, 0.0)
             # An open point keeps its target: slowing it for the next substep would cost it its bounce.
             point.target = where(hit, point.approach, least(point.target, 0.0))
+            changed |= bits(hit & (abs(point.target - speed) > pair.tolerance))
             point.firmness = where(used, 1.0, 0.0)
             _note_touch(info, pair, a, point, used & (hit | (point.gap < 0.0)), splat(0.0))
+    return changed
 
 
 @routine

@@ -16,6 +16,7 @@ from keel_gym.engines.simd.lanes import (
 from keel_gym.engines.simd.state import JOINT_IMPULSES, JOINT_SIZE, ROWS, body_at, joint_at, row_at, value_at
 
 _FREE = ROWS - 1
+_TOLERANCE = 0.01  # m/s or rad/s
 # The share of a joint's error that is mended in a substep. Warm starts forget as much: if they kept more, errors
 # that the passes are slow to resolve would swing ever wider.
 _MENDING = 0.1
@@ -60,7 +61,8 @@ def _add_row(
     row = row_at(rows, first + number)
     row.linear, row.turn_a, row.turn_b, row.error = linear, turn_a, turn_b, error
     row.spin_a, row.spin_b = from_frame(a.inverse_inertia, turn_a), from_frame(b.inverse_inertia, turn_b)
-    row.mass = 1.0 / (sliding * dot(linear, linear) + dot(turn_a, row.spin_a) + dot(turn_b, row.spin_b))
+    row.give = sliding * dot(linear, linear) + dot(turn_a, row.spin_a) + dot(turn_b, row.spin_b)
+    row.mass = 1.0 / row.give
 
 
 @routine
@@ -121,34 +123,41 @@ def _speed_before(row: Record, a: Record, b: Record) -> Real:
 
 
 @routine
-def solve_joint(work: Record, index: int, kind: int, parent: int, child: int, live: Mask, substep: float) -> Real:
-    """Returns the square of the largest change of speed that it made."""
+def solve_joint(work: Record, index: int, kind: int, parent: int, child: int, live: Mask, substep: float) -> int:
+    """One pass over a joint. Returns the lanes where it still made a difference."""
     a, b, joint = body_at(work.bodies, parent), body_at(work.bodies, child), joint_at(work.joints, index)
-    change = splat(0.0)
-    for number in range(_locked(kind)):
+    change, linear, spin_a, spin_b = splat(0.0), nothing(), nothing(), nothing()
+    # The rows do not disturb each other, so all see the same speeds and their impulses go in as one.
+    for number in range(0 if kind == SPRING else 3 if kind == BALL else ROWS):
         row = row_at(work.rows, index * ROWS + number)
-        excess = where(live, _speed(row, a, b) + row.error * (_MENDING / substep), 0.0)
-        _impulse(work, index, number).value -= excess * row.mass
-        _apply(row, a, b, -excess * row.mass)
-        change = most(change, excess * excess)
-    if kind == HINGE or kind == SLIDER:
-        row, motor = row_at(work.rows, index * ROWS + _FREE), _impulse(work, index, _FREE)
-        speed = start = _speed(row, a, b)
-        total = clamp(motor.value + row.mass * (joint.wanted - speed), -joint.budget, joint.budget)
-        added = where(live, total - motor.value, 0.0)
-        motor.value += added
-        for side in range(2):
-            stop, towards = _impulse(work, index, _FREE + 1 + side), 1.0 - 2.0 * side
-            room = joint.upper - joint.position if side else joint.position - joint.lower
-            speed = start + added / row.mass
-            excess = towards * speed + where(room > 0.0, room, room * _MENDING) / substep
-            extra = where(live, most(stop.value - excess * row.mass, 0.0) - stop.value, 0.0)
-            stop.value += extra
-            added += towards * extra
-        if bits(~(added == 0.0)):
-            _apply(row, a, b, added)
-            change = most(change, added * added / (row.mass * row.mass))
-    return change
+        if number < _locked(kind):
+            added = where(live, -(_speed(row, a, b) + row.error * (_MENDING / substep)) * row.mass, 0.0)
+            _impulse(work, index, number).value += added
+        else:
+            added = _drive(work, index, joint, row.mass, _speed(row, a, b), live, substep)
+        linear = add_scaled(linear, row.linear, added)
+        spin_a, spin_b = add_scaled(spin_a, row.spin_a, added), add_scaled(spin_b, row.spin_b, added)
+        change = most(change, abs(added * row.give))
+    a.velocity, b.velocity = add_scaled(a.velocity, linear, -a.inverse_mass), add_scaled(b.velocity, linear, b.inverse_mass)
+    a.spin, b.spin = sub(a.spin, spin_a), add(b.spin, spin_b)
+    return bits(change > _TOLERANCE)
+
+
+@inline
+def _drive(work: Record, index: int, joint: Record, mass: Real, speed: Real, live: Mask, substep: float) -> Real:
+    """The impulse that the motor and then the limits add along the free row."""
+    motor = _impulse(work, index, _FREE)
+    total = clamp(motor.value + mass * (joint.wanted - speed), -joint.budget, joint.budget)
+    added = where(live, total - motor.value, 0.0)
+    motor.value += added
+    for side in range(2):
+        stop, towards = _impulse(work, index, _FREE + 1 + side), 1.0 - 2.0 * side
+        room = joint.upper - joint.position if side else joint.position - joint.lower
+        excess = towards * (speed * mass + added) + where(room > 0.0, room, room * _MENDING) * (mass * (1.0 / substep))
+        extra = where(live, most(stop.value - excess, 0.0) - stop.value, 0.0)
+        stop.value += extra
+        added += towards * extra
+    return added
 
 
 @routine

@@ -1,19 +1,19 @@
 """The substep loop, for one block of worlds after another."""
 
-from keel_gym.compiled.jit import Array, Record, inline, parallel_kernel, routine
+from keel_gym.compiled.jit import Array, Record, inline, kernel, routine
 from keel_gym.compiled.vectors import Vec
 from keel_gym.engines.protocol import HINGE
 from keel_gym.engines.simd.bodies import accelerate, move, place_shape
 from keel_gym.engines.simd.contacts import finish_pair, relax_pair, solve_pair, update_pair, warm_start_pair
 from keel_gym.engines.simd.joints import prepare_joint, solve_joint, turn_hinge
-from keel_gym.engines.simd.lanes import WIDTH, bits, from_bits, most, splat
+from keel_gym.engines.simd.lanes import WIDTH, from_bits
 from keel_gym.engines.simd.pairs import find_pairs, merge_pairs
 from keel_gym.engines.simd.state import body_at, shape_at
-from keel_gym.engines.simd.transfer import load_block, load_joints, load_warm_starts, room_needed, store_block
+from keel_gym.engines.simd.transfer import load_block, load_joints, load_warm_starts, prefetch_share, room_needed, store_block
 
-# A lane stops once a pass changes no speed by more than this, in m/s or rad/s.
-TOLERANCE = 1e-3
-SOLVE_PASSES, RELAX_PASSES = 16, 8
+# A lane stops sooner once a pass makes no difference.
+SOLVE_PASSES, RELAX_PASSES = 16, 3
+JOINT_PASSES = 6  # joints alone ask for no more: their errors are mended over the next substeps
 _ALL_LANES = (1 << WIDTH) - 1
 
 NEED_PAIRS, NEED_MEMORY, NEED_ROWS = range(3)
@@ -26,23 +26,24 @@ def _parent(link: Record, slots: int) -> int:
 
 @routine
 def _iterate(
-    work: Record, pairs: Array, known: int, links: Array, slots: int, lanes: int, passes: int, substep: float
+    work: Record, pairs: Array, known: int, links: Array, slots: int, lanes: int, passes: int, parity: int, substep: float
 ) -> None:
-    for _ in range(passes):
+    for number in range(passes):
         if not lanes:
             return
-        live, change = from_bits(lanes), splat(0.0)
+        live, unsettled = from_bits(lanes), 0
         for index in range(len(links)):
             link = links[index]
-            change = most(change, solve_joint(work, index, link.kind, _parent(link, slots), link.child, live, substep))
+            unsettled |= solve_joint(work, index, link.kind, _parent(link, slots), link.child, live, substep)
+        unsettled = unsettled if number + 1 < JOINT_PASSES else 0
         for place in range(known):
-            if pairs[place].solid & lanes:
-                change = most(change, solve_pair(work, pairs[place], live))
-        lanes &= bits(change > TOLERANCE * TOLERANCE)
+            if pairs[place].solid & lanes:  # always taking the points in one order would make a stack creep that way
+                unsettled |= solve_pair(work, pairs[place], live, (parity + number) & 1)
+        lanes &= unsettled
 
 
 @routine
-def _substep(work: Record, pairs: Array, known: int, links: Array, moving: Array, gravity: Vec, substep: float) -> None:
+def _substep(work: Record, pairs: Array, known: int, links: Array, moving: Array, gravity: Vec, parity: int, substep: float) -> None:
     slots, in_contact = len(moving), 0
     for place in range(known):
         update_pair(work, pairs[place], gravity, substep)
@@ -51,7 +52,7 @@ def _substep(work: Record, pairs: Array, known: int, links: Array, moving: Array
         prepare_joint(work, index, links[index].kind, _parent(links[index], slots), links[index].child, substep)
     for place in range(known):
         warm_start_pair(work, pairs[place])
-    _iterate(work, pairs, known, links, slots, _ALL_LANES if len(links) else in_contact, SOLVE_PASSES, substep)
+    _iterate(work, pairs, known, links, slots, _ALL_LANES if len(links) else in_contact, SOLVE_PASSES, parity, substep)
     for index in range(len(links)):
         if links[index].kind == HINGE:
             turn_hinge(work, index, _parent(links[index], slots), links[index].child, substep)
@@ -59,14 +60,15 @@ def _substep(work: Record, pairs: Array, known: int, links: Array, moving: Array
         if moving[slot]:
             move(body_at(work.bodies, slot), substep)
     if in_contact:
+        unsettled = 0
         for place in range(known):
-            relax_pair(work, pairs[place], substep)
-        _iterate(work, pairs, known, links, slots, in_contact, RELAX_PASSES, substep)
+            unsettled |= relax_pair(work, pairs[place], substep)
+        _iterate(work, pairs, known, links, slots, unsettled, RELAX_PASSES, parity, substep)
         for place in range(known):
             finish_pair(work, pairs[place])
 
 
-@parallel_kernel
+@kernel
 def step_blocks(
     works: Array, pair_lists: Array, found: Array, extents: Array, by_slot: Array, world_changes: Array,
     changes: Array, kinds: Array, motion: Array, bodies: Array, shapes: Array, joints: Array, links: Array,
@@ -88,9 +90,11 @@ def step_blocks(
         if len(links):
             load_joints(work, first, count, joints, impulses, world_changes)
         for number in range(substeps):
+            prefetch_share(motion, first + WIDTH, number, substeps)
             for slot in range(len(owners)):
                 if moving[slot]:
                     accelerate(body_at(work.bodies, slot), gravity, substep)
+            prefetch_share(shapes, first + WIDTH, number, substeps)
             for slot in range(len(owners)):
                 if number == 0 or moving[owners[slot]]:
                     place_shape(shape_at(work.shapes, slot), body_at(work.bodies, owners[slot]), substep)
@@ -105,7 +109,11 @@ def step_blocks(
                 break
             if number == 0 and known:
                 load_warm_starts(work, first, count, lists[current], known, memory, remembered, changes, world_changes)
-            _substep(work, lists[current], known, links, moving, gravity, substep)
+            prefetch_share(bodies, first + WIDTH, number, substeps)
+            prefetch_share(joints, first + WIDTH, number, substeps)
+            if known:
+                prefetch_share(memory, first + WIDTH, number, substeps)
+            _substep(work, lists[current], known, links, moving, gravity, number & 1, substep)
         if known < 0:
             continue
         held, contacts = room_needed(work, count, lists[current], known)

@@ -25,7 +25,7 @@ _SHAPE = {"kind_word": 1, "filter_word": 1, "sensor_word": 1} | _fields(SHAPE, s
     "center": 3, "axes": 9, "low": 3, "high": 3,
 }  # fmt: skip
 # These begin with what leaves them: a contact row's floats, and a warm start.
-_PAIR = {"point": 3, "direction": 3, "impulse": 1, "hardest": 1, "normal": 3, "travel": 1, "friction": 1, "bounce": 1}
+_PAIR = {"point": 3, "direction": 3, "impulse": 1, "hardest": 1, "normal": 3, "travel": 1, "friction": 1, "bounce": 1, "most_give": 1, "tolerance": 1}
 _POINT = {
     "push": 1, "rub": 3, "arm_a": 3, "arm_b": 3, "gap": 1, "mass": 1, "rub_mass": 1, "approach": 1, "target": 1,
     "firmness": 1,
@@ -37,7 +37,7 @@ shape_at, SHAPE_SIZE = struct(**_SHAPE)
 pair_at, PAIR_SIZE = struct(**_PAIR)
 point_at, POINT_SIZE = struct(**_POINT)
 joint_at, JOINT_SIZE = struct(**_JOINT)
-row_at, ROW_SIZE = struct(linear=3, turn_a=3, turn_b=3, spin_a=3, spin_b=3, mass=1, error=1)
+row_at, ROW_SIZE = struct(linear=3, turn_a=3, turn_b=3, spin_a=3, spin_b=3, give=1, mass=1, error=1)
 touch_at, TOUCH_SIZE = struct(normal=3, point=3, gap=1)
 value_at, _ = struct(value=1)
 

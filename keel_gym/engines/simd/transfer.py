@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from keel_gym.compiled.jit import Array, Record, inline, routine
-from keel_gym.compiled.memory import load, store
+from keel_gym.compiled.memory import address_in, load, prefetch, store
 from keel_gym.compiled.vectors import Vec
 from keel_gym.engines.protocol import DYNAMIC, FRESH, KINEMATIC, NEW, RECALLED
 from keel_gym.engines.simd.bodies import fix_body, prepare_body
@@ -29,8 +29,14 @@ def _transpose(address: int, stride: int, count: int, words: int, target: int) -
 
 @inline
 def _load(table: Array, first: int, count: int, column: int, words: int, target: int) -> None:
-    address = np.int64(table.ctypes.data) + first * table.strides[0] + column * table.itemsize
-    _transpose(address, table.strides[0], count, words, target)
+    _transpose(address_in(table, first, column), table.strides[0], count, words, target)
+
+
+@inline
+def prefetch_share(table: Array, first: int, share: int, shares: int) -> None:
+    """One of several equal shares of a block's rows. Fetching them all at once would stall the solver."""
+    size = WIDTH * table.strides[0] // shares
+    prefetch(address_in(table, first, 0) + share * size, min(size, 16384))
 
 
 @inline
