@@ -5,9 +5,26 @@ from typing import TYPE_CHECKING, Any
 
 from keel_gym.app import App
 from keel_gym.components import (
-    BodyType, CenterOfMass, Collider2D, Collider3D, CollisionEvent2D, CollisionEvent3D, Color, Inertia3D, Joint2D,
-    Joint3D, JointType, Motor, Part, RigidBody2D, RigidBody3D, ShapeType2D, ShapeType3D, Transform2D, Transform3D,
-)  # fmt: skip
+    BodyType,
+    CenterOfMass,
+    Collider2D,
+    Collider3D,
+    CollisionEvent2D,
+    CollisionEvent3D,
+    Color,
+    Inertia3D,
+    Joint2D,
+    Joint3D,
+    JointType,
+    Motor,
+    Part,
+    RigidBody2D,
+    RigidBody3D,
+    ShapeType2D,
+    ShapeType3D,
+    Transform2D,
+    Transform3D,
+)
 from keel_gym.core.registry import register
 from keel_gym.core.snapshot import Snapshot
 from keel_gym.ecs import Entity, Optional, Phase, Pooled, Without, World, component, event

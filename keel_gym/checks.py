@@ -94,9 +94,14 @@ def _ignore_advice_on_scale(env: Any) -> None:
 
 
 def batch_is_its_singles(
-    env_id: str, mode: AutoresetMode | None = None, num_envs: int = 3, steps: int = 3 * SHORT, limit: int = SHORT,
-    workers: int | None = None, **make: Any,
-) -> None:  # fmt: skip
+    env_id: str,
+    mode: AutoresetMode | None = None,
+    num_envs: int = 3,
+    steps: int = 3 * SHORT,
+    limit: int = SHORT,
+    workers: int | None = None,
+    **make: Any,
+) -> None:
     """A batch equals its single envs, bit for bit"""
     make["max_episode_steps"] = limit
     for each in [mode] if mode else AutoresetMode:
@@ -109,7 +114,8 @@ def batch_is_its_singles(
                 ours, when = batch.step(action), f"between a batch and single envs in step {number}"
                 _expect_same(ours, singles.step(action), when)
                 if each == AutoresetMode.DISABLED and (over := ours[2] | ours[3]).any():
-                    _expect_same(*(envs.reset(options={"reset_mask": over}) for envs in (batch, singles)), when)
+                    options = {"reset_mask": over}
+                    _expect_same(batch.reset(options=options), singles.reset(options=options), when)
 
 
 def reset_forgets(env_id: str, **make: Any) -> None:
@@ -118,9 +124,8 @@ def reset_forgets(env_id: str, **make: Any) -> None:
         used.reset(seed=1)
         _play(used, _actions(used, 90, seed=1))
         actions = _actions(new, 90)
-        _expect_same(
-            *((env.reset(seed=2), _play(env, actions)) for env in (used, new)), "between a used env and a new one"
-        )
+        first, second = ((env.reset(seed=2), _play(env, actions)) for env in (used, new))
+        _expect_same(first, second, "between a used env and a new one")
 
 
 def snapshot_has_one_future(env_id: str, **make: Any) -> None:

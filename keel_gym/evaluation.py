@@ -33,7 +33,8 @@ def evaluate(task: Any, policy: Any, episodes: int = 100, seed: int = 0, **env: 
     if episodes < 1:
         raise ValueError(f"episodes must be 1 or more, not {episodes}")
     envs = KeelVectorEnv(task, min(episodes, _MOST_WORLDS), AutoresetMode.NEXT_STEP, **env)
-    returns, lengths, successes = [], [], []
+    successes: list[bool] = []
+    returns, lengths = [], []
     try:
         act = as_policy(policy, envs, seed)
         for first in range(0, episodes, envs.num_envs):

@@ -30,3 +30,9 @@ def atomic_path(path: PathLike, overwrite: bool = True) -> Iterator[Path]:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def remove_drafts(folder: PathLike) -> None:
+    """Clear away what a killed writer left in a folder of ours."""
+    for draft in Path(folder).glob(".????????????.draft*"):
+        draft.unlink()

@@ -4,8 +4,8 @@ import string
 
 KEYS: dict[str, int] = {
     **{character: ord(character) for character in string.ascii_uppercase + string.digits},
-    **dict(zip("SPACE APOSTROPHE COMMA MINUS PERIOD SLASH SEMICOLON EQUAL".split(), b" ',-./;=")),
-    **dict(zip("LEFT_BRACKET BACKSLASH RIGHT_BRACKET GRAVE_ACCENT".split(), b"[\\]`")),
+    **dict(zip(["SPACE", "APOSTROPHE", "COMMA", "MINUS", "PERIOD", "SLASH", "SEMICOLON", "EQUAL"], b" ',-./;=")),
+    **dict(zip(["LEFT_BRACKET", "BACKSLASH", "RIGHT_BRACKET", "GRAVE_ACCENT"], b"[\\]`")),
     **{
         name: first + index
         for first, names in {

@@ -22,7 +22,8 @@ class KeelParallelEnv(BatchAccess, ParallelEnv):
     def __init__(self, task: Any, max_episode_steps: Any = TASKS_OWN, **keywords: Any) -> None:
         self._open(task, 1, None, max_episode_steps, keywords)
         self.metadata["name"] = type(self.task).__name__
-        self.possible_agents, self.agents = list(self.task.agents or [_ONLY_AGENT]), []
+        self.possible_agents = list(self.task.agents or [_ONLY_AGENT])
+        self.agents: list[str] = []
         self.observation_spaces = dict(self._by_agent(self.batch.observer.space))
         self.action_spaces = dict(self._by_agent(self.batch.actors.space))
 

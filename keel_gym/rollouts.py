@@ -121,9 +121,15 @@ def _columns(info: dict[str, Any], ended: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def rollout(
-    envs: Any, policy: Any = None, steps: int = 1000, *, seed: int | None = None, film: int = 0, film_width: int = 240,
+    envs: Any,
+    policy: Any = None,
+    steps: int = 1000,
+    *,
+    seed: int | None = None,
+    film: int = 0,
+    film_width: int = 240,
     progress: bool = True,
-) -> Rollout:  # fmt: skip
+) -> Rollout:
     """Reset `envs`, from `gymnasium.make_vec`, and run a policy on it for `steps` steps.
 
     The policy is a function of a batch of observations, an SB3 model, "baseline", or None for random actions.
@@ -168,8 +174,8 @@ def rollout(
     episodes = _episodes(over, rewards, mode == AutoresetMode.NEXT_STEP)
     episodes |= {name: np.concatenate([each[name] for each in summaries]) for name in (summaries or [{}])[0]}
     return Rollout(
-        take(seen, slice(steps)), actions, rewards, terminated, truncated, valid, episodes, seed, core.observation_names,
-        core.single_recipe() if envs is core else None, take(seen, slice(1, None)), finals,
+        take(seen, slice(steps)), actions, rewards, terminated, truncated, valid, episodes, seed,
+        core.observation_names, core.single_recipe() if envs is core else None, take(seen, slice(1, None)), finals,
         Video(frames, core.metadata["render_fps"] / every) if film else None,
     )  # fmt: skip
 

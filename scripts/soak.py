@@ -1,12 +1,11 @@
 """Run each engine for a long time, and check that memory stays flat and observations stay sound.
 
-    python scripts/soak.py [--steps 10000000] [--resets 100000] [--cycles 1000] [ENGINE ...]
+python scripts/soak.py [--steps 10000000] [--resets 100000] [--cycles 1000] [ENGINE ...]
 """
 
 import argparse
 import gc
 import threading
-import time
 
 import gymnasium
 import numpy as np
@@ -37,7 +36,7 @@ def soak(name, engine, steps, resets, workers):
     if isinstance(space, gymnasium.spaces.Box):
         held = np.where(held > (space.low + space.high) / 2, 1e9, -1e9)
     envs.reset(seed=0)
-    taken, ended, memory, started = 0, 0, [], time.perf_counter()
+    taken, ended, memory = 0, 0, []
     while taken < steps or ended < resets:
         actions = draw()
         actions[:half] = held
@@ -49,7 +48,10 @@ def soak(name, engine, steps, resets, workers):
             memory.append(megabytes())
     envs.close()
     early, late = memory[len(memory) // 4], memory[-1]
-    print(f"{name} on {engine}: {taken:,} steps, {ended:,} resets, {time.perf_counter() - started:.0f} s, {early:.0f} to {late:.0f} MB", flush=True)
+    print(
+        f"{name} on {engine}: {taken:,} steps, {ended:,} resets, {early:.0f} to {late:.0f} MB",
+        flush=True,
+    )
     assert late - early < GROWTH_MB, "memory grew"
 
 

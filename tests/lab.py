@@ -50,7 +50,21 @@ class Lab:
             return self.Collider(1, 2 * half[0], 2 * half[1], **more)
         return self.Collider(1, half[0], half[1], half[2] if len(half) > 2 else half[0], **more)
 
-    def body(self, x=0.0, y=0.0, *more, kind=DYNAMIC, mass=1.0, vx=0.0, vy=0.0, angle=0.0, spin=0.0, damping=0.0, name=None, **shape):
+    def body(
+        self,
+        x=0.0,
+        y=0.0,
+        *more,
+        kind=DYNAMIC,
+        mass=1.0,
+        vx=0.0,
+        vy=0.0,
+        angle=0.0,
+        spin=0.0,
+        damping=0.0,
+        name=None,
+        **shape,
+    ):
         transform = self.Transform(x, y, **{self.rotation: angle})
         body = self.Body(mass=mass, vel_x=vx, vel_y=vy, damping=damping, body_type=kind, **{self.spin: spin})
         collider = self.collider(**(shape if {"radius", "half"} & set(shape) else {"radius": 0.5, **shape}))

@@ -135,7 +135,12 @@ def test_one_world_fans_out_through_a_file_with_its_counters(engine, tmp_path):
         seen, *_ = env.step(np.ones(2))
     env.unwrapped.get_state().save(tmp_path / "state.npz")
     state, others = keel.Snapshot.load(tmp_path / "state.npz"), envs.reset(seed=8)[0]
-    assert envs.set_state(state, [1, 3]).tolist() == [others[0].tolist(), seen.tolist(), others[2].tolist(), seen.tolist()]
+    assert envs.set_state(state, [1, 3]).tolist() == [
+        others[0].tolist(),
+        seen.tolist(),
+        others[2].tolist(),
+        seen.tolist(),
+    ]
     env.reset(seed=2)
     env.unwrapped.set_state(state)
     for step in (7, 8, 9):
@@ -207,7 +212,11 @@ def test_sb3_trains_through_every_door():
     from stable_baselines3.common.env_util import make_vec_env
 
     env_id, simd = "keel/FallingSphere-v0", {"engine": "simd"}
-    for env in (gymnasium.make(env_id, **simd), make_vec_env(env_id, 2, env_kwargs=simd), keel.sb3.make_vec_env(env_id, 2, **simd)):
+    for env in (
+        gymnasium.make(env_id, **simd),
+        make_vec_env(env_id, 2, env_kwargs=simd),
+        keel.sb3.make_vec_env(env_id, 2, **simd),
+    ):
         model = PPO("MlpPolicy", env, n_steps=256, n_epochs=1).learn(256)
         assert len(model.ep_info_buffer) > 0
     pixels = keel.sb3.make_vec_env("keel/PushT-v0", 2, obs_type="pixels")

@@ -14,7 +14,8 @@ lab.app.step()
 nan, inf, size = math.nan, math.inf, "width" if lab.planar else "size_x"
 cases = [
     *((lab.Body, "mass", bad) for bad in (-1.0, 0.0, nan, inf)),
-    *((lab.Collider, field, bad) for field in ("friction", "radius", size, lab.restitution) for bad in (-1.0, nan, inf)),
+    *((lab.Collider, field, bad) for field in ("friction", "radius", size, lab.restitution)
+      for bad in (-1.0, nan, inf)),
     *((lab.Transform, field, bad) for field in ("x", lab.rotation) for bad in (nan, inf)),
     *((lab.Body, field, nan) for field in ("vel_y", lab.spin, "damping")),
     (lab.Body, "damping", -1.0), (lab.Body, "body_type", 3), (lab.Collider, "shape_type", 7),

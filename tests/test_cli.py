@@ -31,7 +31,12 @@ def logged_steps(folder):
 def test_train_eval_and_record(tmp_path, capsys):
     assert main(["train", *SPHERE]) == 0
     folder = tmp_path / last_line(capsys)
-    assert sorted(path.name for path in folder.iterdir()) == ["learning_curve.png", "model.zip", "progress.csv", "run.json"]
+    assert sorted(path.name for path in folder.iterdir()) == [
+        "learning_curve.png",
+        "model.zip",
+        "progress.csv",
+        "run.json",
+    ]
     assert "reward/landed" in (folder / "progress.csv").read_text()
     assert main(["eval", str(folder), "--json"]) == 0
     assert json.loads(last_line(capsys))["success_rate"] >= 0.9
@@ -55,7 +60,8 @@ def test_off_policy_recipes_train_and_resume(tmp_path, arguments):
 @pytest.mark.parametrize("stop, code", [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_a_stopped_run_resumes(tmp_path, stop, code):
     # Checkpointing on every step makes it all but certain that the signal lands in one.
-    script = "import sys, keel_gym.cli, keel_gym.training.progress as p; p._CHECKPOINT_SECONDS = 0; sys.exit(keel_gym.cli.main())"
+    script = "import sys, keel_gym.cli, keel_gym.training.progress as p; p._CHECKPOINT_SECONDS = 0"
+    script += "; sys.exit(keel_gym.cli.main())"
     command, folder = ["train", "keel/Pong-v0", "--out", "run"], tmp_path / "run"
     with subprocess.Popen([sys.executable, "-c", script, *command], stderr=subprocess.DEVNULL) as process:
         while process.poll() is None and not ((folder / "progress.csv").exists() and logged_steps(folder)):

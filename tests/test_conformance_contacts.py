@@ -80,7 +80,11 @@ def test_passing_through_a_sensor_begins_lasts_and_ends(new_lab):
 def test_filters_need_both_sides_and_can_change(new_lab):
     lab = new_lab()
     lab.floor(category_bits=2, mask_bits=0b101)
-    kept, unwanted, unwilling = lab.body(0, 0.5, category_bits=4), lab.body(2, 0.5, category_bits=2), lab.body(4, 0.5, mask_bits=1)
+    kept, unwanted, unwilling = (
+        lab.body(0, 0.5, category_bits=4),
+        lab.body(2, 0.5, category_bits=2),
+        lab.body(4, 0.5, mask_bits=1),
+    )
     lab.run(1)
     assert [lab.read(each, "y") > 0 for each in (kept, unwanted, unwilling)] == [True, False, False]
     lab.world.set(kept, lab.Collider, category_bits=8)

@@ -121,7 +121,9 @@ def test_a_ball_joint_makes_a_conical_pendulum(new_lab_3d):
     lab.physics.set_angular_velocity(bob, 0, rate, 0)
     lab.joint(BALL, 0, bob, child_y=1.0)
     assert lab.track(bob, "y", 2) == approx(-math.cos(tilt), abs=0.01)
-    assert [lab.read(bob, "x"), lab.read(bob, "z")] == approx(np.array([math.cos(2 * rate), -math.sin(2 * rate)]) * math.sin(tilt), abs=0.03)
+    assert [lab.read(bob, "x"), lab.read(bob, "z")] == approx(
+        np.array([math.cos(2 * rate), -math.sin(2 * rate)]) * math.sin(tilt), abs=0.03
+    )
 
 
 def test_a_spring_too_stiff_for_the_substeps_is_refused(new_lab):

@@ -177,7 +177,9 @@ def test_a_capsule_stands_along_y_with_its_true_inertia(new_lab_3d):
     lab.run(0.5)
     assert [lab.read(standing, "y"), lab.read(lying, "y")] == approx([0.75, 0.25], abs=0.01)
     tube = height / (height + 4 * radius / 3)
-    across = tube * (height**2 / 12 + radius**2 / 4) + (1 - tube) * (0.4 * radius**2 + height**2 / 4 + 3 * height * radius / 8)
+    across = tube * (height**2 / 12 + radius**2 / 4) + (1 - tube) * (
+        0.4 * radius**2 + height**2 / 4 + 3 * height * radius / 8
+    )
     assert lab.read(spun, "ang_vel_x") == approx(1 / across)
 
 
@@ -188,7 +190,9 @@ def test_spinning_through_a_quarter_turn_about_y_loses_nothing(new_lab_3d):
     lab.run(1)
     assert lab.read(body, "rot_y") == approx(math.pi / 2, abs=1e-6)
     lab.run(2)
-    assert abs(lab.physics.orientation(body) @ [0, math.sin(0.75 * math.pi), 0, math.cos(0.75 * math.pi)]) == approx(1, abs=1e-12)
+    assert abs(lab.physics.orientation(body) @ [0, math.sin(0.75 * math.pi), 0, math.cos(0.75 * math.pi)]) == approx(
+        1, abs=1e-12
+    )
 
 
 def test_a_compound_has_the_mass_centre_and_inertia_of_its_shapes(new_lab):

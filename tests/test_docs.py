@@ -16,7 +16,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+) ?([^\n]*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+)
 def test_examples(page, python, tmp_path):
     """Blocks marked `file=` are saved, those marked `run` go to the shell, and then the Python runs as one script."""
     script, printed = "", ""
@@ -49,7 +51,8 @@ def test_a_notebook_runs_twice_and_leaks_nothing(path, tmp_path):
     assert "image/gif" in path.read_text()
     settings, *cells = (cell.source for cell in notebook.cells if cell.cell_type == "code")
     small = settings + "\nSIZE = 0.02"
-    held = "import gc, psutil, pybullet; gc.collect()\nheld = len(psutil.Process().children()), sum(map(pybullet.isConnected, range(99)))"
+    held = "import gc, psutil, pybullet; gc.collect()\n"
+    held += "held = len(psutil.Process().children()), sum(map(pybullet.isConnected, range(99)))"
     sources = [small, *cells, held, "before = held", *cells, held, "assert held == before"]
     notebook.cells = [nbformat.v4.new_code_cell(source) for source in sources]
     nbclient.NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()

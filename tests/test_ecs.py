@@ -216,7 +216,9 @@ def test_agrees_with_a_dict_model(seed):
         move = rng.choice(["spawn", "spawn", "bulk", "despawn", "add", "remove", "set", "flush"]) if ids else "spawn"
         entity, cls = rng.choice(ids or [0]), rng.choice(list(makers))
         if move in ("spawn", "bulk"):
-            parts = [makers[each]() for each in rng.sample(list(makers)[: 4 if move == "spawn" else 3], rng.randrange(4))]
+            parts = [
+                makers[each]() for each in rng.sample(list(makers)[: 4 if move == "spawn" else 3], rng.randrange(4))
+            ]
             for new in [world.spawn(*parts)] if move == "spawn" else world.spawn_many(2, *parts).tolist():
                 ids.append(new)
                 queue.append(("spawn", new, {type(part): dict(vars(part)) for part in parts}))

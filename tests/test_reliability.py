@@ -24,7 +24,9 @@ def batch(count=32, workers=2):
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_closing_or_dropping_an_env_leaves_nothing(python, engine):
-    python(START.format(engine) + """
+    python(
+        START.format(engine)
+        + """
 import gc
 batch().close()
 def held():
@@ -37,12 +39,15 @@ batch()
 assert held() == before
 if ENGINE == "pybullet":
     assert batch(1).physics.client_id == 0
-""")
+"""
+    )
 
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_subprocess_vector_envs_after_the_parent_has_stepped(python, engine):
-    python(START.format(engine) + """
+    python(
+        START.format(engine)
+        + """
 def make():
     return gymnasium.make("keel_gym:" + ID, engine=ENGINE)
 if __name__ == "__main__":
@@ -60,12 +65,15 @@ if __name__ == "__main__":
         os._exit(0 if same else 1)
     assert os.waitpid(child, 0)[1] == 0
     assert (parent.step(ones)[0][:2] == expected).all()
-""")
+"""
+    )
 
 
 @needs_pybullet
 def test_sb3s_subprocess_env(python):
-    python(START.format("pybullet") + """
+    python(
+        START.format("pybullet")
+        + """
 def make():
     return gymnasium.make("keel_gym:" + ID)
 if __name__ == "__main__":
@@ -77,18 +85,22 @@ if __name__ == "__main__":
         assert (envs.reset() == parent.reset(seed=0)[0][:1]).all()
         assert (envs.step(np.ones((1, 2)))[0] == parent.step(np.ones((2, 2)))[0][:1]).all()
         envs.close()
-""")
+"""
+    )
 
 
 @needs_pybullet
 def test_a_killed_worker_gives_an_error_and_loses_nothing(python):
-    python(START.format("pybullet") + """
+    python(
+        START.format("pybullet")
+        + """
 envs, ones = batch(4), np.ones((4, 2))
 me.children()[0].kill()
 with pytest.raises(RuntimeError, match="worker .* died"):
     envs.step(ones)
 assert (envs.step(ones)[0] == batch(4, 1).step(ones)[0]).all()
-""")
+"""
+    )
 
 
 @needs_pybullet
@@ -103,7 +115,9 @@ def test_a_killed_parent_leaves_no_orphan():
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_ctrl_c_in_a_step_leaves_an_env_that_resets(python, engine):
-    python(START.format(engine) + """
+    python(
+        START.format(engine)
+        + """
 count = 4 if ENGINE == "pybullet" else 256
 envs, ones = batch(count), np.ones((count, 2))
 expected = envs.step(ones)[0]
@@ -117,7 +131,8 @@ for delay in (0.011, 0.023, 0.037, 0.051):
     assert (envs.step(ones)[0] == expected).all()
 envs.close()
 assert not me.children()
-""")
+"""
+    )
 
 
 @needs_pybullet

@@ -30,7 +30,10 @@ def test_a_models_normalisation_is_applied():
     training = VecNormalize(keel.sb3.make_vec_env("keel/Pong-v0", 4))
     model = PPO("MlpPolicy", training, n_steps=16, n_epochs=1).learn(64)
     result = keel.rollout(gymnasium.make_vec("keel/Pong-v0", 3), model, 2, film=2, film_width=64, progress=False)
-    assert result.actions[0].tolist() == model.predict(training.normalize_obs(result.observations[0]), deterministic=True)[0].tolist()
+    assert (
+        result.actions[0].tolist()
+        == model.predict(training.normalize_obs(result.observations[0]), deterministic=True)[0].tolist()
+    )
     assert result.video().frames[0].shape == (48, 128, 3)
     assert "data:image/gif" in result.video()._repr_html_()
 
@@ -59,7 +62,11 @@ def test_a_minari_dataset_replays_exactly(tmp_path, monkeypatch, env_id, make):
         seen = [env.reset(seed=int(start["seed"]), options=start["options"])[0]]
         steps = [env.step(action) for action in episode.actions]
         seen += [step[0] for step in steps]
-        stacked = {key: np.stack([each[key] for each in seen]) for key in seen[0]} if type(seen[0]) is dict else np.stack(seen)
+        stacked = (
+            {key: np.stack([each[key] for each in seen]) for key in seen[0]}
+            if type(seen[0]) is dict
+            else np.stack(seen)
+        )
         assert difference(stacked, episode.observations) is None
         assert [step[1] for step in steps] == episode.rewards.tolist()
         assert [step[3] for step in steps] == episode.truncations.tolist()

@@ -22,16 +22,29 @@ DOOR = {
     "version": 1,
     "meshes": {"wedge": {"vertices": [[0, 0], [1, 0], [0, 1]]}},
     "entities": [
-        {"id": 7, "name": "door", "components": {"Transform2D": {"x": 1}, "RigidBody2D": {"body_type": "Dynamic"}, "Collider2D": {"shape_type": "polygon", "mesh_id": "wedge"}}},
+        {
+            "id": 7,
+            "name": "door",
+            "components": {
+                "Transform2D": {"x": 1},
+                "RigidBody2D": {"body_type": "Dynamic"},
+                "Collider2D": {"shape_type": "polygon", "mesh_id": "wedge"},
+            },
+        },
         {"name": "hinge", "components": {"Joint2D": {"child": 7, "parent_x": 1.0, "motor": 2.0, "target": 1}}},
         {"components": {"Sign": {"text": "<b>sortie é</b>", "colour": [1, 2]}}},
     ],
-    "pools": [{"name": "keys", "capacity": 2, "components": {"Transform2D": {"y": 2}}, "members": [{"Transform2D": {"x": 4}}]}],
+    "pools": [
+        {"name": "keys", "capacity": 2, "components": {"Transform2D": {"y": 2}}, "members": [{"Transform2D": {"x": 4}}]}
+    ],
 }
 
 
 def contents(world):
-    return [{cls.__name__: world.get(each, cls) for cls in world.store.archetype_of[each].columns} for each in sorted(world.store.archetype_of)]
+    return [
+        {cls.__name__: world.get(each, cls) for cls in world.store.archetype_of[each].columns}
+        for each in sorted(world.store.archetype_of)
+    ]
 
 
 def loaded(source):
@@ -59,14 +72,19 @@ def test_a_scene_loads_moves_and_comes_back(tmp_path):
 
 
 def test_keels_own_layout_loads():
-    scene = {"version": 1, "entities": [{"id": 3, "components": {"Transform2D": {"x": 1.0}, "Sprite": {"texture_id": 0}}}]}
+    scene = {
+        "version": 1,
+        "entities": [{"id": 3, "components": {"Transform2D": {"x": 1.0}, "Sprite": {"texture_id": 0}}}],
+    }
     with pytest.warns(UserWarning, match="Sprite"):
         assert loaded(scene).query_one(keel.Transform2D)["x"] == 1
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_as_editors_save_it(tmp_path, encoding):
-    (path := tmp_path / "door.json").write_text(json.dumps(DOOR, indent="\t", ensure_ascii=False), encoding, newline="\r\n")
+    (path := tmp_path / "door.json").write_text(
+        json.dumps(DOOR, indent="\t", ensure_ascii=False), encoding, newline="\r\n"
+    )
     assert contents(loaded(path)) == contents(loaded(DOOR))
 
 
@@ -74,7 +92,11 @@ def test_as_editors_save_it(tmp_path, encoding):
     "old, new, match",
     [
         ('"mesh_id"', '"widht"', 'entity "door": Collider2D has no field "widht"; did you mean "width"'),
-        ('"Collider2D"', '"collider2d"', 'entity "door": there is no component "collider2d"; did you mean "Collider2D"'),
+        (
+            '"Collider2D"',
+            '"collider2d"',
+            'entity "door": there is no component "collider2d"; did you mean "Collider2D"',
+        ),
         ('"Dynamic"', '"dinamic"', 'did you mean "dynamic"'),
         ('"child": 7', '"child": "dor"', 'entity "hinge": Joint2D.child .* did you mean "door"'),
         ('"x": 1}', '"x": "1,5"}', 'Transform2D.x must be a number, not "1,5"'),
@@ -85,7 +107,11 @@ def test_as_editors_save_it(tmp_path, encoding):
         ('"version": 1', '"version": 2', "version 2 is newer"),
         ('"pools"', '"Pools"', 'did you mean "pools"'),
         ('"capacity": 2', '"capacity": 1e9', "at most 250,000 entities"),
-        ('{"vertices": [[0, 0], [1, 0], [0, 1]]}', '{"file": "gone.obj"}', r'mesh "wedge": .*gone\.obj: there is no such'),
+        (
+            '{"vertices": [[0, 0], [1, 0], [0, 1]]}',
+            '{"file": "gone.obj"}',
+            r'mesh "wedge": .*gone\.obj: there is no such',
+        ),
         ('"Sign"', '"os.system"', 'there is no component "os.system"'),
     ],
 )

@@ -43,7 +43,9 @@ def test_a_dynamic_mesh_from_a_file_is_its_hull_about_its_own_centre(lab, tmp_pa
     if suffix == "obj":
         path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().partition(b"\n")[2].replace(b"\n", b"\r\n"))
     lab.floor()
-    body = lab.world.spawn(lab.Transform(y=0.05), lab.Body(mass=12), lab.Collider(MESH, mesh_id=add_mesh(lab.world, path)))
+    body = lab.world.spawn(
+        lab.Transform(y=0.05), lab.Body(mass=12), lab.Collider(MESH, mesh_id=add_mesh(lab.world, path))
+    )
     lab.run(2)
     assert sorted(lab.physics.inertia(body)) == approx([0.52, 1.16, 1.36], rel=1e-5)
     assert [lab.read(body, each) for each in ("x", "y", "rot_z")] == approx([0, 0, 0], abs=0.01)
@@ -69,7 +71,9 @@ def test_degenerate_shapes_are_refused(make, match):
 def test_a_polygon_rests_on_a_segment():
     lab, corners = Lab("pymunk"), [(0, 0), (0, 1), (2, 0)]
     lab.world.spawn(lab.Transform(), lab.Body(body_type=STATIC), lab.Collider(2, width=10, segment_radius=0.1))
-    wedge = lab.world.spawn(lab.Transform(y=1), lab.Body(mass=3), lab.Collider(3, mesh_id=add_polygon(lab.world, corners)))
+    wedge = lab.world.spawn(
+        lab.Transform(y=1), lab.Body(mass=3), lab.Collider(3, mesh_id=add_polygon(lab.world, corners))
+    )
     lab.run(2)
     assert lab.read(wedge, "y") == approx(0.1, abs=0.005)
     assert lab.physics.inertia(wedge) == approx(3 * (2**2 + 1**2) / 18)
@@ -129,7 +133,15 @@ def test_3d_lidar_agrees_with_pybullet(lab):
 
 @needs_pybullet
 @pytest.mark.parametrize(
-    "file", ["franka_panda/panda.urdf", "kuka_iiwa/model.urdf", "cartpole.urdf", "r2d2.urdf", "xarm/xarm6_robot.urdf", "a1/a1.urdf"]
+    "file",
+    [
+        "franka_panda/panda.urdf",
+        "kuka_iiwa/model.urdf",
+        "cartpole.urdf",
+        "r2d2.urdf",
+        "xarm/xarm6_robot.urdf",
+        "a1/a1.urdf",
+    ],
 )
 def test_a_robot_moves_as_pybullets_own_loader_has_it(lab, file):
     import pybullet
@@ -146,7 +158,14 @@ def test_a_robot_moves_as_pybullets_own_loader_has_it(lab, file):
         if info[2] != pybullet.JOINT_FIXED:
             target = 0.3 * info[8] + 0.7 * info[9] if info[8] < info[9] else 0.4
             pybullet.resetJointState(robot, info[0], target, 0, client)
-            lab.world.set(f"bot/{info[1].decode()}", lab.Joint, position=target, motor=keel.Motor.POSITION, target=target, max_force=1e4)
+            lab.world.set(
+                f"bot/{info[1].decode()}",
+                lab.Joint,
+                position=target,
+                motor=keel.Motor.POSITION,
+                target=target,
+                max_force=1e4,
+            )
     lab.run(0.2)
     for info in infos:
         link, place = f"bot/{info[12].decode()}", pybullet.getLinkState(robot, info[0], 0, 1, client)[4]
@@ -159,7 +178,9 @@ def test_a_robot_moves_as_pybullets_own_loader_has_it(lab, file):
 
 def test_a_broken_urdf_is_named_and_changes_nothing(tmp_path):
     path, world = tmp_path / "bot.urdf", keel.World()
-    path.write_text('<robot><link name="arm"/><joint name="j" type="fixed"><parent link="arm"/><child link="arms"/></joint></robot>')
+    path.write_text(
+        '<robot><link name="arm"/><joint name="j" type="fixed"><parent link="arm"/><child link="arms"/></joint></robot>'
+    )
     with pytest.raises(keel.PhysicsError, match=r'bot\.urdf: joint "j": no link is named "arms"; did you mean "arm"'):
         load_urdf(world, path)
     assert world.spawn() == 1

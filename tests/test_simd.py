@@ -12,7 +12,9 @@ SHAPES = {"sphere": (0, 0, 0, 0, 0.3), "box": (1, 0.3, 0.2, 0.4), "capsule": (2,
 
 def spawn(lab, shape, **transform):
     kind = transform.pop("kind", 0)
-    return lab.world.spawn(lab.Transform(**transform), lab.Body(body_type=kind), lab.Collider(*SHAPES[shape], restitution=0))
+    return lab.world.spawn(
+        lab.Transform(**transform), lab.Body(body_type=kind), lab.Collider(*SHAPES[shape], restitution=0)
+    )
 
 
 def scatter(lab, entity, rng, count):
@@ -61,7 +63,10 @@ def test_resting_poses_agree_with_pybullet(shape):
 @pytest.mark.parametrize("sensor", [False, True])
 def test_nothing_at_50_metres_a_second_passes_a_thin_wall_unnoticed(shape, sensor):
     lab = Lab("simd", gravity=0, worlds=True)
-    wall, shot = lab.body(kind=STATIC, half=(0.005, 9, 9), sensor=sensor), spawn(lab, shape, scale_x=0.1, scale_y=0.1, scale_z=0.1)
+    wall, shot = (
+        lab.body(kind=STATIC, half=(0.005, 9, 9), sensor=sensor),
+        spawn(lab, shape, scale_x=0.1, scale_y=0.1, scale_z=0.1),
+    )
     lab.start(worlds=20)
     lab.physics.set_position(shot, np.linspace(-2, -1, 20), 0, 0)
     lab.physics.set_velocity(shot, 50, 0, 0)

@@ -12,11 +12,18 @@ from keel_gym.core.registry import tasks
 from keel_gym.evaluation import evaluate
 
 BUILT_IN = [env_id for env_id in tasks if env_id.startswith("keel/") and (HAS_PYBULLET or "Arm" not in env_id)]
-PAIRS = [(env_id, engine) for env_id in BUILT_IN for engine in engines_for(tasks[env_id]) if HAS_PYBULLET or engine != "pybullet"]
+PAIRS = [
+    (env_id, engine)
+    for env_id in BUILT_IN
+    for engine in engines_for(tasks[env_id])
+    if HAS_PYBULLET or engine != "pybullet"
+]
 SOLO = [pair for pair in PAIRS if not tasks[pair[0]].agents]
 
 
-@pytest.mark.parametrize("env_id, engine, check", [(*pair, check) for pair in PAIRS for check in checks.checks_for(tasks[pair[0]])])
+@pytest.mark.parametrize(
+    "env_id, engine, check", [(*pair, check) for pair in PAIRS for check in checks.checks_for(tasks[pair[0]])]
+)
 def test_common_suite(env_id, engine, check):
     check(env_id, engine=engine)
 
@@ -55,7 +62,9 @@ def test_pixels(env_id):
     checks.sb3_checker(env_id, engine=engine, obs_type="pixels")
 
 
-@pytest.mark.parametrize("name, least", [("FallingSphere", 0.95), ("BallBalance", 0.95), ("Lander", 0.9), ("Pong", 0.8)])
+@pytest.mark.parametrize(
+    "name, least", [("FallingSphere", 0.95), ("BallBalance", 0.95), ("Lander", 0.9), ("Pong", 0.8)]
+)
 def test_baselines_succeed_where_chance_does_not(name, least):
     env_id = f"keel/{name}-v0"
     engine = engines_for(tasks[env_id])[-1]

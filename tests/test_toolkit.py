@@ -43,7 +43,11 @@ def test_a_touch_in_any_tick_counts_for_the_step():
 
     def reward(self, world):
         heard = np.bincount([event.world for event in world.read_events(keel.CollisionEvent2D)], minlength=2)
-        return {"events": heard, "touched": 10 * world.touched("puck", "post"), "touching": 100 * world.touching("puck")}
+        return {
+            "events": heard,
+            "touched": 10 * world.touched("puck", "post"),
+            "touching": 100 * world.touching("puck"),
+        }
 
     assert started(frame_skip=30, reset=reset, reward=reward).step(np.zeros((2, 2)))[1].tolist() == [11, 11]
 
@@ -82,7 +86,9 @@ def test_noise_and_delay():
 
 
 def test_random_streams_are_even_and_unrelated():
-    rng = started(20_000, {"workers": 1}, scene={"version": 1, "entities": [entity("puck")]}, reward=keel.Task.reward).world.rng
+    rng = started(
+        20_000, {"workers": 1}, scene={"version": 1, "entities": [entity("puck")]}, reward=keel.Task.reward
+    ).world.rng
     uniform, normal = rng.uniform(2, 4, size=2), rng.normal(1, 2)
     assert np.histogram(uniform, 10, (2, 4))[0] == approx([4000] * 10, rel=0.06)
     assert [normal.mean(), normal.std()] == approx([1, 2], abs=0.05)
@@ -145,8 +151,14 @@ def test_compute_reward_agrees_with_step():
         ({"observations": ()}, "observes nothing"),
         ({"observations": View("puck", keel.Transform3D)}, "has no Transform3D"),
         ({"reward": lambda self, world: world.touched("gate", "post")}, "can never touch"),
-        ({"reward": lambda self, world: {"all": world.steps.sum()}}, r'Variant\.reward gave int64 of shape \(\) for "all"'),
-        ({"terminated": lambda self, world: np.zeros((2, 1), bool)}, r"Variant\.terminated gave bool of shape \(2, 1\)"),
+        (
+            {"reward": lambda self, world: {"all": world.steps.sum()}},
+            r'Variant\.reward gave int64 of shape \(\) for "all"',
+        ),
+        (
+            {"terminated": lambda self, world: np.zeros((2, 1), bool)},
+            r"Variant\.terminated gave bool of shape \(2, 1\)",
+        ),
         ({"observe": lambda self, world: np.zeros((3, 5))}, r"Variant\.observe must return numbers of shape"),
         ({"randomize": Randomize("puck.restitution", 1, 9)}, "would pass 1"),
         ({"thrust": 2.0}, "overrides a field"),

@@ -9,7 +9,11 @@ from keel_gym import RigidBody2D, Transform2D, View
 
 
 def entity(name, x=0.0, body_type="dynamic", **collider):
-    components = {"Transform2D": {"x": x}, "RigidBody2D": {"body_type": body_type}, "Collider2D": {"radius": 0.5, **collider}}
+    components = {
+        "Transform2D": {"x": x},
+        "RigidBody2D": {"body_type": body_type},
+        "Collider2D": {"radius": 0.5, **collider},
+    }
     return {"name": name, "components": components}
 
 
@@ -17,7 +21,10 @@ def entity(name, x=0.0, body_type="dynamic", **collider):
 class Puck(keel.Task):
     thrust: float = 6.0
 
-    scene = {"version": 1, "entities": [entity("puck"), entity("post", 3.0, "static"), entity("gate", -9.0, "kinematic")]}
+    scene = {
+        "version": 1,
+        "entities": [entity("puck"), entity("post", 3.0, "static"), entity("gate", -9.0, "kinematic")],
+    }
     gravity = (0.0, 0.0)
     actions = keel.Force("puck", limit="thrust")
     observations = (View("puck", Transform2D, "x", "y"), View("puck", RigidBody2D, "vel_x", "vel_y", "ang_vel"))

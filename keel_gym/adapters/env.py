@@ -20,7 +20,7 @@ class KeelEnv(BatchAccess, gymnasium.Env):
         self._open(task, 1, None, None, keywords)
         self._refuse_teams()
         self.observation_space, self.action_space = self.batch.observer.space, self.batch.actors.space
-        self._time_limit: TimeLimit | None = None
+        self._time_limit: Any = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.batch.reset(seed, options)

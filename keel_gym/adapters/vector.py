@@ -22,9 +22,13 @@ class KeelVectorEnv(BatchAccess, VectorEnv):
     metadata = {"render_modes": RENDER_MODES, "autoreset_mode": AutoresetMode.NEXT_STEP}
 
     def __init__(
-        self, task: Any, num_envs: int = 1, autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
-        max_episode_steps: Any = TASKS_OWN, **keywords: Any,
-    ) -> None:  # fmt: skip
+        self,
+        task: Any,
+        num_envs: int = 1,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        max_episode_steps: Any = TASKS_OWN,
+        **keywords: Any,
+    ) -> None:
         self.autoreset_mode = _mode(autoreset_mode)
         self._open(task, num_envs, self.autoreset_mode, max_episode_steps, keywords)
         self._refuse_teams()

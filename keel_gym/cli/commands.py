@@ -44,7 +44,7 @@ def check(arguments: Namespace) -> int:
     task, failures = resolve_task(arguments.task)[0], 0
     registry.register("check/Task-v0", task)
     for engine in [arguments.engine] if arguments.engine else engines_for(task):
-        make = keywords(arguments) | {"engine": engine}
+        make: dict[str, Any] = keywords(arguments) | {"engine": engine}
         print(f"{task.__name__} on {engine}")
         try:
             Batch(task, 2, None, **make).close()
@@ -144,9 +144,7 @@ def bench(arguments: Namespace) -> None:
         results.append(result := profile(task, count, arguments.seconds, **keywords(arguments)))
         if not arguments.json:
             rate = result["steps_per_second"]
-            print(
-                f"{count:,} world(s) on {result['engine']}: {rate:,.0f} steps/s, {1e6 * count / rate:,.1f} us a batch step"
-            )
+            print(f"{count:,} world(s) on {result['engine']}: {rate:,.0f} steps/s")
             print(
                 "  " + ", ".join(f"{label} {share:.0%}" for label, share in result["shares"].items() if share >= 0.005)
             )

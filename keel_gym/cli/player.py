@@ -53,7 +53,7 @@ class Player(BatchAccess):
             return {str(digit): self._space.start + digit for digit in range(min(self._space.n, 10))}
         names = np.concatenate([actor.names for actor in self.batch.actors.each])
         pairs = [("RIGHT", "LEFT"), ("UP", "DOWN"), *zip("QWERTYUIO", "ASDFGHJKL")]
-        keys = {}
+        keys: dict[str, Any] = {}
         for row, name, pair in zip(np.eye(len(names), dtype=int), names, pairs):
             away = pair[0] == "UP" and name.endswith("_z")  # Z points at the viewer
             keys |= dict(zip(pair[::-1] if away else pair, (row.tolist(), (-row).tolist())))
@@ -65,7 +65,8 @@ class Player(BatchAccess):
         held = [action for name, action in self._keys.items() if name and keyboard.is_key_down(KEYS[name.upper()])]
         if isinstance(self._space, spaces.Discrete):
             return np.array(held[-1:] or [self._keys.get("", self._space.start)])
-        low, high = np.clip([(box := spaces.flatten_space(self._space)).low, box.high], -1e6, 1e6)  # type: ignore[attr-defined]
+        box: Any = spaces.flatten_space(self._space)
+        low, high = np.clip([box.low, box.high], -1e6, 1e6)
         values = (low + high) / 2 + (high - low) / 2 * np.sum(held, axis=0)
         if not self.task.agents:
             return values[None]

@@ -25,7 +25,7 @@ Record = Any
 
 # No fastmath: reordered or fused arithmetic would break bit-for-bit results.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
-_IMPORT = re.compile(r"^from (keel_gym[\w.]*) import (\w+)", re.MULTILINE)
+_IMPORT = re.compile(r"^from (keel_gym[\w.]*) import \(?\s*(\w+)", re.MULTILINE)
 _PACKAGE_PARENT = Path(__file__).parents[2]
 
 
@@ -47,6 +47,11 @@ def kernel(function: F) -> F:
 def allocating_kernel(function: F) -> F:
     """An entry point that may allocate. It returns no array, since Ctrl-C during that return breaks numba."""
     return _cached(function, numba.njit, nogil=True, **_OPTIONS)
+
+
+def intrinsic(typer: Callable[..., Any]) -> Any:
+    """A function written as LLVM instructions. Its callers leave out the typer's first argument."""
+    return numba.extending.intrinsic(typer)
 
 
 def callback(signature: Any) -> Callable[[Any], Any]:

@@ -6,9 +6,8 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from keel_gym.compiled.jit import Array, inline, kernel
+from keel_gym.compiled.jit import Array, inline, intrinsic, kernel
 
 FLOAT64, INT64, BOOL, FLOAT32, INT32 = range(5)
 _KINDS = {"f8": FLOAT64, "i8": INT64, "b1": BOOL, "f4": FLOAT32, "i4": INT32}
@@ -71,8 +70,13 @@ def _prefetch_line(typing_context: Any, address: Any) -> Any:
 
 
 @inline
+def address_of(array: Array) -> Any:
+    return np.int64(array.ctypes.data)
+
+
+@inline
 def address_in(table: Array, row: int, column: int) -> int:
-    return np.int64(table.ctypes.data) + row * table.strides[0] + column * table.itemsize
+    return address_of(table) + row * table.strides[0] + column * table.itemsize
 
 
 @inline

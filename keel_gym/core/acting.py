@@ -44,7 +44,7 @@ class Actor:
             if type(world.task).act is Task.act:
                 raise TaskError(f"{type(world.task).__name__} declares an action space, so it needs an act method")
             self.space = copy.deepcopy(declared)
-            self.names = [f"action[{index}]" for index in range(int(np.prod(declared.shape)))]
+            self.names = [f"action[{index}]" for index in range(sum(self.space.shape) or 1)]
         else:
             discrete = isinstance(declared, Discrete)
             for action in as_tuple(declared.actions if discrete else declared, Action, "actions"):

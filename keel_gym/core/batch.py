@@ -50,11 +50,21 @@ class Batch:
     """`num_worlds` worlds of one task. With `autoreset=None` an ended episode simply goes on."""
 
     def __init__(
-        self, task: Any, num_worlds: int, autoreset: AutoresetMode | None, *, engine: str | None = None,
-        workers: int | None = None, obs_type: str = "state", observation_width: int | None = None,
-        observation_height: int | None = None, observation_noise: float | None = None, action_delay: int | None = None,
-        pin: Mapping[str, Any] | None = None, **fields: Any,
-    ) -> None:  # fmt: skip
+        self,
+        task: Any,
+        num_worlds: int,
+        autoreset: AutoresetMode | None,
+        *,
+        engine: str | None = None,
+        workers: int | None = None,
+        obs_type: str = "state",
+        observation_width: int | None = None,
+        observation_height: int | None = None,
+        observation_noise: float | None = None,
+        action_delay: int | None = None,
+        pin: Mapping[str, Any] | None = None,
+        **fields: Any,
+    ) -> None:
         self.task = task = building.make_task(find_task(task), fields, KEYWORDS)
         self.num_worlds, self.autoreset = building.whole_number("num_envs", num_worlds, 1), autoreset
         self.max_steps = task.max_steps or NO_LIMIT

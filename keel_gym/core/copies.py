@@ -58,7 +58,9 @@ class Copies:
             column.revision += 1
         self._store.writes += 1
         self._simulation.mirror.restarting = None
-        self._simulation.restore(self._simulation.mirror.everywhere, {"motion": self._motion, **self._pending}, self._changes & NEW)
+        self._simulation.restore(
+            self._simulation.mirror.everywhere, {"motion": self._motion, **self._pending}, self._changes & NEW
+        )
 
     def _notice_writes(self) -> None:
         self._writes = self._store.writes

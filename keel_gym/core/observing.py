@@ -34,9 +34,14 @@ class Observer:
     """`read(world)` gives new arrays for the selected worlds."""
 
     def __init__(
-        self, world: TaskWorld, declared: Any, size: tuple[int, int], painter: Callable[[Any], Painter], noise: float,
+        self,
+        world: TaskWorld,
+        declared: Any,
+        size: tuple[int, int],
+        painter: Callable[[Any], Painter],
+        noise: float,
         draw_noise: Callable[[np.ndarray, int], np.ndarray],
-    ) -> None:  # fmt: skip
+    ) -> None:
         self._world, self._size, self._painter, self._noise, self._draw_noise = world, size, painter, noise, draw_noise
         self._noisy_columns = 0
         self.space, self.names, self.read = self._bind(declared, noisy=True)

@@ -14,9 +14,17 @@ _NO_WORLDS, _BOOL = np.zeros(0, np.int64), np.dtype(bool)
 
 @kernel
 def _tally(
-    terms: Array, agent_of: Array, totals: Array, steps: Array, ignored: Array, limit: int, rewards: Array,
-    terminated: Array, truncated: Array, ended: Array,
-) -> int:  # fmt: skip
+    terms: Array,
+    agent_of: Array,
+    totals: Array,
+    steps: Array,
+    ignored: Array,
+    limit: int,
+    rewards: Array,
+    terminated: Array,
+    truncated: Array,
+    ended: Array,
+) -> int:
     """Returns how many episodes ended; or, at a term that is not finite, -1 - its flat index."""
     count, agents = 0, len(rewards) // len(steps)
     for world in range(len(steps)):

@@ -59,7 +59,7 @@ class Snapshot:
                 header = json.loads(arrays.pop("header").item())
                 newer = header["version"] > VERSION
                 if not newer:
-                    snapshot = cls(*(str(header[key]) for key in ("task", "engine", "layout")), arrays)
+                    snapshot = cls(str(header["task"]), str(header["engine"]), str(header["layout"]), arrays)
                     if {len(each) for each in arrays.values()} != {len(snapshot)}:
                         raise ValueError("its arrays differ in length")
             except Exception as error:  # zip, zlib and numpy each have their own

@@ -37,7 +37,7 @@ def matching(store: Store, terms: tuple[Any, ...]) -> list[Archetype]:
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
-    array.setflags(False)
+    array.setflags(write=False)
     return array
 
 

@@ -103,16 +103,24 @@ def attach(cls: type[P], app: Any, *args: Any) -> P:
 
 
 def setup_physics_2d(
-    app: Any, gravity_x: float = 0.0, gravity_y: float = -980.0, *, workers: int | None = None,
+    app: Any,
+    gravity_x: float = 0.0,
+    gravity_y: float = -980.0,
+    *,
+    workers: int | None = None,
     substeps: int | None = None,
-) -> Physics2D:  # fmt: skip
+) -> Physics2D:
     """Add 2D physics to an app or a world. A second call returns the same bridge."""
     return attach(Physics2D, app, (gravity_x, gravity_y), None, workers, substeps)
 
 
 def setup_physics_3d(
-    app: Any, gravity_y: float = -9.81, *, engine: str = "pybullet", workers: int | None = None,
+    app: Any,
+    gravity_y: float = -9.81,
+    *,
+    engine: str = "pybullet",
+    workers: int | None = None,
     substeps: int | None = None,
-) -> Physics3D:  # fmt: skip
+) -> Physics3D:
     """Add 3D physics to an app or a world. A second call returns the same bridge."""
     return attach(Physics3D, app, (0.0, gravity_y, 0.0), engine, workers, substeps)

@@ -11,13 +11,33 @@ from keel_gym.ecs.component import schema_of
 from keel_gym.ecs.pools import Pooled
 from keel_gym.ecs.storage import Archetype, Column, Store
 from keel_gym.engines.protocol import (
-    ABSENT, CHANGED, FRESH, JOINT, LINK, NEW, NO_SHAPE, RESHAPED, SPRING, THE_WORLD, Tables,
-)  # fmt: skip
+    ABSENT,
+    CHANGED,
+    FRESH,
+    JOINT,
+    LINK,
+    NEW,
+    NO_SHAPE,
+    RESHAPED,
+    SPRING,
+    THE_WORLD,
+    Tables,
+)
 from keel_gym.errors import PhysicsError
 from keel_gym.physics.fields import (
-    HAS_BODY, HAS_CENTER, HAS_COLLIDER, HAS_INERTIA, IS_PART, JOINT_SEEN, PENDING, PLACE, READERS, SEEN, Dimension,
+    HAS_BODY,
+    HAS_CENTER,
+    HAS_COLLIDER,
+    HAS_INERTIA,
+    IS_PART,
+    JOINT_SEEN,
+    PENDING,
+    PLACE,
+    READERS,
+    SEEN,
+    Dimension,
     offset_of,
-)  # fmt: skip
+)
 
 _BLANK = np.zeros((), SEEN)
 _BLANK["scale"] = _BLANK["alive"] = 1.0
@@ -129,7 +149,8 @@ class Layout:
 
     def _order_joints(self, archetypes: list[Archetype], traits_of: dict[int, int]) -> list[tuple[int, ...]]:
         """(entity, kind, parent, child, in_tree) for each joint: the trees depth first, then the others."""
-        cls, joints = self.dimension.joint, []
+        cls = self.dimension.joint
+        joints: list[tuple[int, ...]] = []
         for archetype in archetypes:
             if cls in archetype.columns:
                 fields = [self._shared(archetype, cls, field) for field in ("joint_type", "parent", "child")]

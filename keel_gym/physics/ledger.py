@@ -66,9 +66,16 @@ def _reporter(shapes: Array, owners: Array, world: int, slot: int) -> int:
 
 @kernel
 def _fold(
-    entries: Array, counts: Array, buckets: Array, entities: Array, owners: Array, shapes: Array, kinds: Array,
-    rows: Array, start: int,
-) -> int:  # fmt: skip
+    entries: Array,
+    counts: Array,
+    buckets: Array,
+    entities: Array,
+    owners: Array,
+    shapes: Array,
+    kinds: Array,
+    rows: Array,
+    start: int,
+) -> int:
     """Add rows from `start` on. Returns the row that found no room, or the number of rows."""
     current = -1
     for index in range(start, len(rows)):
@@ -114,9 +121,18 @@ def _merge(flags: Array, impulses: Array, entry: Record, place: int) -> None:
 
 @kernel
 def _ask(
-    first: Array, second: Array, width: int, size: int, question: int, entities: Array, entries: Array, counts: Array,
-    worlds: Array, answers: Array, impulses: Array,
-) -> None:  # fmt: skip
+    first: Array,
+    second: Array,
+    width: int,
+    size: int,
+    question: int,
+    entities: Array,
+    entries: Array,
+    counts: Array,
+    worlds: Array,
+    answers: Array,
+    impulses: Array,
+) -> None:
     """`first` and `second` give each slot's place in the answer, or -1. Each world has `size` places."""
     for index in range(len(worlds)):
         world, base = worlds[index], index * size
@@ -176,7 +192,9 @@ class Ledger:
         if new_step:
             self.swap()
             self.steps += 1
-        self.busy = self._age(*source, self.entries, self.counts, tables.changes, tables.kinds, new_step) + len(rows) > 0
+        self.busy = (
+            self._age(*source, self.entries, self.counts, tables.changes, tables.kinds, new_step) + len(rows) > 0
+        )
         done = 0
         while done < len(rows):
             done = self._fold(

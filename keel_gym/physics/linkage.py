@@ -5,12 +5,48 @@ import math
 from keel_gym.compiled.jit import Array, Record, inline, kernel, routine
 from keel_gym.compiled.memory import store
 from keel_gym.compiled.vectors import (
-    IDENTITY, ZERO, Quat, Vec, add, add_scaled, compose, cross, dot, from_axis, from_euler, inverse, length,
-    normalized, over, put, quat, rotate, scale, sub, times, to_rotation_vector, unit, unrotate, vec, wrap,
-)  # fmt: skip
+    IDENTITY,
+    ZERO,
+    Quat,
+    Vec,
+    add,
+    add_scaled,
+    compose,
+    cross,
+    dot,
+    from_axis,
+    from_euler,
+    inverse,
+    length,
+    normalized,
+    over,
+    put,
+    quat,
+    rotate,
+    scale,
+    sub,
+    times,
+    to_rotation_vector,
+    unit,
+    unrotate,
+    vec,
+    wrap,
+)
 from keel_gym.engines.protocol import (
-    BALL, CHANGED, DYNAMIC, FIXED, HINGE, JOINTS_CHANGED, MOTOR_OFF, MOVED, NEW, RESHAPED, SLIDER, SPRING, VELOCITY,
-)  # fmt: skip
+    BALL,
+    CHANGED,
+    DYNAMIC,
+    FIXED,
+    HINGE,
+    JOINTS_CHANGED,
+    MOTOR_OFF,
+    MOVED,
+    NEW,
+    RESHAPED,
+    SLIDER,
+    SPRING,
+    VELOCITY,
+)
 from keel_gym.physics import faults
 from keel_gym.physics.fields import MOTOR, TELEPORT
 from keel_gym.physics.poses import publish
@@ -164,10 +200,24 @@ def _fit_to_child(
 
 @kernel
 def push_joints(
-    joint_seen: Array, joint_marks: Array, joint_places: Array, joints: Array, links: Array, seen: Array, marks: Array,
-    places: Array, motion: Array, bodies: Array, kinds: Array, changes: Array, world_changes: Array, edited: Array,
-    planar: bool, worlds: Array, verbatim: bool,
-) -> tuple[int, int, int]:  # fmt: skip
+    joint_seen: Array,
+    joint_marks: Array,
+    joint_places: Array,
+    joints: Array,
+    links: Array,
+    seen: Array,
+    marks: Array,
+    places: Array,
+    motion: Array,
+    bodies: Array,
+    kinds: Array,
+    changes: Array,
+    world_changes: Array,
+    edited: Array,
+    planar: bool,
+    worlds: Array,
+    verbatim: bool,
+) -> tuple[int, int, int]:
     """Apply writes to joints and jointed bodies, from the roots outwards. Returns a fault, its world and its joint.
 
     With `verbatim`, the bodies' states come from a snapshot and stand as they are.
@@ -235,9 +285,15 @@ def push_joints(
 
 @kernel
 def pull_joints(
-    joint_seen: Array, joint_places: Array, joints: Array, links: Array, motion: Array, planar: bool, worlds: Array,
+    joint_seen: Array,
+    joint_places: Array,
+    joints: Array,
+    links: Array,
+    motion: Array,
+    planar: bool,
+    worlds: Array,
     dt: float,
-) -> None:  # fmt: skip
+) -> None:
     """Measure every joint, `dt` after the position in its column, and write the result there."""
     for world in worlds:
         for index in range(len(links)):

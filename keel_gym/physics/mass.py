@@ -4,9 +4,31 @@ import math
 
 from keel_gym.compiled.jit import Array, Record, inline, routine
 from keel_gym.compiled.vectors import (
-    IDENTITY, ZERO, Basis, Quat, Vec, add, add_scaled, basis, compose, dot, from_axis, from_euler, from_frame,
-    inverse, length, normalized, put, quat, rotate, scale, sub, times, unrotate, vec,
-)  # fmt: skip
+    IDENTITY,
+    ZERO,
+    Basis,
+    Quat,
+    Vec,
+    add,
+    add_scaled,
+    basis,
+    compose,
+    dot,
+    from_axis,
+    from_euler,
+    from_frame,
+    inverse,
+    length,
+    normalized,
+    put,
+    quat,
+    rotate,
+    scale,
+    sub,
+    times,
+    unrotate,
+    vec,
+)
 from keel_gym.engines.protocol import BOX, CAPSULE, DYNAMIC, MESH, NO_SHAPE, SPHERE, STATIC
 from keel_gym.physics import faults
 from keel_gym.physics.fields import HAS_CENTER, HAS_COLLIDER, HAS_INERTIA
@@ -141,9 +163,16 @@ def _weigh(slot: int, shapes: Array, next_part: Array, meshes: Array, planar: bo
 
 @routine
 def shape_body(
-    slot: int, seen: Array, body: Record, shapes: Array, traits: Array, next_part: Array, meshes: Array,
-    planar: bool, has_meshes: bool,
-) -> tuple[int, int]:  # fmt: skip
+    slot: int,
+    seen: Array,
+    body: Record,
+    shapes: Array,
+    traits: Array,
+    next_part: Array,
+    meshes: Array,
+    planar: bool,
+    has_meshes: bool,
+) -> tuple[int, int]:
     """Work out one body's shapes, mass frame and inertia, from one world's rows. Returns a fault and its slot."""
     own = seen[slot]
     stretch = vec(own.scale)

@@ -189,7 +189,7 @@ def _lay_out(meshes: list[Mesh]) -> Geometry:
 
     def branch(triangles: np.ndarray) -> None:
         nonlocal triangle_count
-        node = [triangles.min(axis=(0, 1)), triangles.max(axis=(0, 1)), 0, triangle_count, 0]
+        node: list[Any] = [triangles.min(axis=(0, 1)), triangles.max(axis=(0, 1)), 0, triangle_count, 0]
         nodes.append(node)
         if len(triangles) <= _LEAF_SIZE:
             node[4] = len(triangles)

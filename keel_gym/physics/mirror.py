@@ -23,7 +23,14 @@ _MANY_WORLDS = 256  # fewer are never worth a second thread
 class Mirror:
     """The tables for one world's 2D or 3D bodies. Nothing reaches them unchecked, and a refused write waits."""
 
-    def __init__(self, world: World, dimension: Dimension, gravity: tuple[float, float, float], has_meshes: bool, workers: int | None = 1):
+    def __init__(
+        self,
+        world: World,
+        dimension: Dimension,
+        gravity: tuple[float, float, float],
+        has_meshes: bool,
+        workers: int | None = 1,
+    ):
         self.store, self.dimension, self._has_meshes = world.store, dimension, has_meshes
         self.threads = Threads(workers)
         self.meshes = meshes_of(world)

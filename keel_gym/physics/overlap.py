@@ -29,9 +29,16 @@ def _clip(source: Array, count: int, knife: Array, start: int, stop: int, target
 
 @kernel
 def shared_area(
-    shapes: Array, motion: Array, owners: Array, geometry: Geometry, firsts: Array, seconds: Array, scratch: Array,
-    worlds: Array, areas: Array,
-) -> None:  # fmt: skip
+    shapes: Array,
+    motion: Array,
+    owners: Array,
+    geometry: Geometry,
+    firsts: Array,
+    seconds: Array,
+    scratch: Array,
+    worlds: Array,
+    areas: Array,
+) -> None:
     """Sums over pairs of boxes and polygons. A round shape makes its world's area -1."""
     for index in range(len(worlds)):
         world, total, round_shape = worlds[index], 0.0, False

@@ -7,9 +7,24 @@ import math
 
 from keel_gym.compiled.jit import Array, Record, inline, kernel, routine
 from keel_gym.compiled.vectors import (
-    ZERO, Vec, add, add_scaled, basis, cross, dot, from_frame, into_frame, over, put, quat, rotate, scale, sub, unit,
+    ZERO,
+    Vec,
+    add,
+    add_scaled,
+    basis,
+    cross,
+    dot,
+    from_frame,
+    into_frame,
+    over,
+    put,
+    quat,
+    rotate,
+    scale,
+    sub,
+    unit,
     vec,
-)  # fmt: skip
+)
 from keel_gym.engines.laws import outline
 from keel_gym.engines.protocol import BOX, CAPSULE, NO_SHAPE, SPHERE, Geometry
 from keel_gym.physics.poses import shape_pose
@@ -158,9 +173,18 @@ def _hit_outline(corners: Array, count: int, radius: float, origin: Vec, directi
 
 @routine
 def _cast_at(
-    shape: Record, geometry: Geometry, planar: bool, position: Vec, turn: Record, origin: Vec, directions: Array,
-    width: float, corners: Array, times: Array, normal: Array,
-) -> None:  # fmt: skip
+    shape: Record,
+    geometry: Geometry,
+    planar: bool,
+    position: Vec,
+    turn: Record,
+    origin: Vec,
+    directions: Array,
+    width: float,
+    corners: Array,
+    times: Array,
+    normal: Array,
+) -> None:
     """Lower each ray's time to its hit on one shape, noting the last such hit's normal."""
     offset, reach, count = sub(origin, position), shape.reach + width, 0
     outside = dot(offset, offset) - reach * reach
@@ -189,9 +213,19 @@ def _cast_at(
 
 @kernel
 def cast_one(
-    shapes: Array, motion: Array, owners: Array, geometry: Geometry, planar: bool, world: int, origin: Array,
-    directions: Array, width: float, corners: Array, times: Array, normals: Array,
-) -> None:  # fmt: skip
+    shapes: Array,
+    motion: Array,
+    owners: Array,
+    geometry: Geometry,
+    planar: bool,
+    world: int,
+    origin: Array,
+    directions: Array,
+    width: float,
+    corners: Array,
+    times: Array,
+    normals: Array,
+) -> None:
     """One ray against every solid shape of a world: `times` and `normals` are by slot."""
     for slot in range(len(owners)):
         shape = shapes[world, slot]
@@ -205,10 +239,23 @@ def cast_one(
 
 @kernel
 def scan(
-    shapes: Array, motion: Array, owners: Array, geometry: Geometry, planar: bool, seen: Array, slot: int,
-    targets: Array, sensors: bool, rays: Array, turning: bool, directions: Array, corners: Array, normal: Array,
-    worlds: Array, times: Array,
-) -> None:  # fmt: skip
+    shapes: Array,
+    motion: Array,
+    owners: Array,
+    geometry: Geometry,
+    planar: bool,
+    seen: Array,
+    slot: int,
+    targets: Array,
+    sensors: bool,
+    rays: Array,
+    turning: bool,
+    directions: Array,
+    corners: Array,
+    normal: Array,
+    worlds: Array,
+    times: Array,
+) -> None:
     """A fan of rays from a body in each world. `times` gets each ray's nearest hit, as a share of its length."""
     for index in range(len(worlds)):
         world = worlds[index]

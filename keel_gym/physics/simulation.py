@@ -38,7 +38,7 @@ class Simulation:
         pull = np.array(gravity, float)
         if pull.shape != (len(dimension.axes),) or not (np.abs(pull) <= LIMIT).all():
             raise PhysicsError(f"gravity must be {len(dimension.axes)} finite numbers, not {gravity}")
-        x, y, z, *_ = *pull.tolist(), 0.0
+        x, y, z = np.pad(pull, (0, 3 - len(pull))).tolist()
         self.world, self.dimension = world, dimension
         self.substeps = _count("substeps", substeps, MAX_SUBSTEPS)
         self.mirror = Mirror(world, dimension, (x, y, z), cls.has_meshes, _count("workers", workers, 1024))

@@ -3,12 +3,41 @@
 from keel_gym.compiled.jit import Array, Record, inline, kernel
 from keel_gym.compiled.memory import address_in, prefetch, read_number
 from keel_gym.compiled.vectors import (
-    ZERO, add, add_scaled, compose, cross, dot, from_axis, from_euler, inverse, length, normalized, put, quat, rotate,
-    scale, sub, to_rotation_vector, unit, vec,
-)  # fmt: skip
+    ZERO,
+    add,
+    add_scaled,
+    compose,
+    cross,
+    dot,
+    from_axis,
+    from_euler,
+    inverse,
+    length,
+    normalized,
+    put,
+    quat,
+    rotate,
+    scale,
+    sub,
+    to_rotation_vector,
+    unit,
+    vec,
+)
 from keel_gym.engines.protocol import (
-    ABSENT, CHANGED, DYNAMIC, FRESH, KINEMATIC, MOVED, NEW, NO_SHAPE, PART, RESHAPED, STATIC, TOP_SPEED, VELOCITY,
-)  # fmt: skip
+    ABSENT,
+    CHANGED,
+    DYNAMIC,
+    FRESH,
+    KINEMATIC,
+    MOVED,
+    NEW,
+    NO_SHAPE,
+    PART,
+    RESHAPED,
+    STATIC,
+    TOP_SPEED,
+    VELOCITY,
+)
 from keel_gym.physics import faults
 from keel_gym.physics.fields import HAS_BODY, IS_PART, LIMIT, TELEPORT
 from keel_gym.physics.mass import shape_body
@@ -20,9 +49,16 @@ _LOOK_AHEAD = 6  # worlds; a large batch outgrows the cache, and its strides are
 
 @kernel
 def read_column(
-    address: int, stride: int, row_size: int, slots: Array, rules: Array, seen: Array, marks: Array, edited: Array,
+    address: int,
+    stride: int,
+    row_size: int,
+    slots: Array,
+    rules: Array,
+    seen: Array,
+    marks: Array,
+    edited: Array,
     worlds: Array,
-) -> tuple[int, int, int, int]:  # fmt: skip
+) -> tuple[int, int, int, int]:
     """Note what differs from `seen`. Returns all marks made, then the rule, world and row of a bad value, if any."""
     all_marks = 0
     for world in worlds:
@@ -52,10 +88,26 @@ def _copy_pose(source: Record, target: Record) -> None:
 
 @kernel
 def push_bodies(
-    seen: Array, marks: Array, pending: Array, places: Array, traits: Array, owners: Array, next_part: Array,
-    motion: Array, bodies: Array, shapes: Array, kinds: Array, changes: Array, world_changes: Array, edited: Array,
-    meshes: Array, planar: bool, has_meshes: bool, worlds: Array, teleport: bool,
-) -> tuple[int, int, int]:  # fmt: skip
+    seen: Array,
+    marks: Array,
+    pending: Array,
+    places: Array,
+    traits: Array,
+    owners: Array,
+    next_part: Array,
+    motion: Array,
+    bodies: Array,
+    shapes: Array,
+    kinds: Array,
+    changes: Array,
+    world_changes: Array,
+    edited: Array,
+    meshes: Array,
+    planar: bool,
+    has_meshes: bool,
+    worlds: Array,
+    teleport: bool,
+) -> tuple[int, int, int]:
     """Bring the tables in line with what was noted. Returns a fault, its world and its slot."""
     for world in worlds:
         if not edited[world]:
@@ -159,9 +211,18 @@ def _is_sound(body: Record) -> bool:
 
 @kernel
 def pull_bodies(
-    seen: Array, pending: Array, places: Array, motion: Array, kinds: Array, changes: Array, world_changes: Array,
-    blown: Array, planar: bool, worlds: Array, dt: float,
-) -> int:  # fmt: skip
+    seen: Array,
+    pending: Array,
+    places: Array,
+    motion: Array,
+    kinds: Array,
+    changes: Array,
+    world_changes: Array,
+    blown: Array,
+    planar: bool,
+    worlds: Array,
+    dt: float,
+) -> int:
     """Write moving bodies to their columns. A world that blew up goes back to them instead; returns how many did."""
     count = 0
     for world in worlds:
@@ -202,9 +263,17 @@ def pull_bodies(
 
 @kernel
 def add_wrench(
-    motion: Array, kinds: Array, seen: Array, slot: int, mix: Array, at: Array, local: bool, worlds: Array,
-    values: Array, first: int,
-) -> None:  # fmt: skip
+    motion: Array,
+    kinds: Array,
+    seen: Array,
+    slot: int,
+    mix: Array,
+    at: Array,
+    local: bool,
+    worlds: Array,
+    values: Array,
+    first: int,
+) -> None:
     """Add `values[:, first:] @ mix` to a dynamic body.
 
     The columns of `mix` are force, torque and perhaps the force's point, counted from `at`. With `local`, all

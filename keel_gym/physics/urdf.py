@@ -29,9 +29,13 @@ _ROBOT_CATEGORIES = range(8, 16)
 
 
 def load_urdf(
-    world: World, path: PathLike, name: str = "robot", position: Vec = (0.0, 0.0, 0.0),
-    rotation: Vec = (0.0, 0.0, 0.0), fixed: bool = True,
-) -> list[int]:  # fmt: skip
+    world: World,
+    path: PathLike,
+    name: str = "robot",
+    position: Vec = (0.0, 0.0, 0.0),
+    rotation: Vec = (0.0, 0.0, 0.0),
+    fixed: bool = True,
+) -> list[int]:
     """Queue a robot, stood upright in our Y-up world. Returns its entities, the base first.
 
     Links and joints are named "name/link" and "name/joint". A path may start with "pybullet_data/".
@@ -80,7 +84,7 @@ class Robot:
         if len(bases) != 1 or len(set(hung)) < len(hung):
             raise PhysicsError(f"{path}: the links must form one tree, with one base")
 
-        stack = [(bases.pop(), None, -1, tuple(position), compose(from_euler(rotation), _Z_UP_TO_Y_UP))]
+        stack: list[Any] = [(bases.pop(), None, -1, tuple(position), compose(from_euler(rotation), _Z_UP_TO_Y_UP))]
         while stack:
             link, joint, parent, place, turn = stack.pop()
             body = self._add_link(links[link], place, turn, static=fixed and joint is None)
@@ -145,7 +149,7 @@ class Robot:
             self._numbers(link.find("inertial/inertia"), f"i{axes}", 0.0)
             for axes in ("xx", "yy", "zz", "xy", "xz", "yz")
         )
-        axes = np.array(basis(from_euler(angles))).T
+        axes: np.ndarray = np.array(basis(from_euler(angles))).T
         tensor = axes @ np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]]) @ axes.T
         collisions = link.findall("collision")
         components = [
@@ -156,7 +160,7 @@ class Robot:
         ]
         if tensor.any() or not collisions:  # a file without inertia leaves it to the shapes
             tensor += np.eye(3) * (0.0 if np.linalg.det(tensor) else _LEAST_MOMENT)
-            components.append(c.Inertia3D(*np.diag(tensor), tensor[0, 1], tensor[0, 2], tensor[1, 2]))
+            components.append(c.Inertia3D(*tensor[[0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]]))
         self.entities.append((f"{self.name}/{link.get('name')}", components))
         material = link.find("visual/material")
         paint = None if material is None else self._colors.get(material.get("name"))

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from keel_gym.compiled.jit import Array, inline, allocating_kernel, routine
-from keel_gym.compiled.memory import copy_bytes
+from keel_gym.compiled.jit import Array, allocating_kernel, inline, routine
+from keel_gym.compiled.memory import address_of, copy_bytes
 from keel_gym.compiled.vectors import Vec
 from keel_gym.engines.laws import MAX_CORNERS, outline
 from keel_gym.engines.protocol import Geometry
@@ -29,9 +29,16 @@ def _cover(corners: Array, edges: Array, count: int, radius: float, x: float, y:
 
 @routine
 def _fill(
-    image: Array, covered: Array, stamp: int, corners: Array, edges: Array, count: int, radius: float, rgb: Vec,
+    image: Array,
+    covered: Array,
+    stamp: int,
+    corners: Array,
+    edges: Array,
+    count: int,
+    radius: float,
+    rgb: Vec,
     mirrored: bool,
-) -> None:  # fmt: skip
+) -> None:
     """`covered` holds a stamp plus the share so far, so that a body's parts meet without a seam."""
     left, right, top, bottom = 1e300, -1e300, 1e300, -1e300
     for index in range(count):
@@ -62,9 +69,17 @@ def _fill(
 
 @allocating_kernel
 def draw_flat(
-    shapes: Array, motion: Array, owners: Array, kinds: Array, geometry: Geometry, colors: Array, view: Array,
-    centers: Array, worlds: Array, images: Array,
-) -> None:  # fmt: skip
+    shapes: Array,
+    motion: Array,
+    owners: Array,
+    kinds: Array,
+    geometry: Geometry,
+    colors: Array,
+    view: Array,
+    centers: Array,
+    worlds: Array,
+    images: Array,
+) -> None:
     """`view` is pixels for each unit along X and Y, and the background colour."""
     height, width = images.shape[1:3]
     corners, edges = np.empty((MAX_CORNERS, 2)), np.empty((MAX_CORNERS, 3))
@@ -75,7 +90,7 @@ def draw_flat(
         for column in range(width):
             for channel in range(3):
                 image[0, column, channel] = to_byte(view[2 + channel])
-        start = np.int64(image.ctypes.data)
+        start = address_of(image)
         for row in range(1, height):
             copy_bytes(start + 3 * width * row, start, 3 * width)
         layer, last_owner, last_rgb = -(2**62), -1, (0.0, 0.0, 0.0)

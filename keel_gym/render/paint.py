@@ -35,5 +35,5 @@ def paint_of(
 
 
 @inline
-def to_byte(value: float) -> int:
+def to_byte(value: float) -> np.uint8:
     return np.uint8(min(value, 1.0) * 255.0 + 0.5)

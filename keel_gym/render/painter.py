@@ -14,6 +14,7 @@ from keel_gym.render.cameras import Camera2D, Camera3D
 from keel_gym.render.flat import draw_flat
 from keel_gym.render.solid import draw_solid, view_of
 
+Scene = tuple[Any, Any, Any, Any, Any, Any]
 MAX_SIDE = 8192
 CHANNELS = {"pixels": (3, np.uint8), "depth": (1, np.float32), "segmentation": (1, np.int32)}
 
@@ -30,7 +31,7 @@ def framing(mirror: Mirror) -> Camera2D | Camera3D:
     t = mirror.tables
     shapes, motion = t.shapes.view(np.recarray), t.motion.view(np.recarray)
     lows, highs = [], []
-    for slot in np.flatnonzero(t.shapes["kind"][0] != NO_SHAPE):
+    for slot in np.flatnonzero(t.shapes["kind"][0] != NO_SHAPE).tolist():
         shape, position = shapes[0, slot], np.array(shape_pose(shapes, motion, t.owners, 0, slot)[0])
         wide = t.kinds[0, t.owners[slot]] == STATIC and not t.planar and shape.reach > 5
         upright = t.planar and not shape.mesh and motion[0, t.owners[slot]].angle == 0
@@ -83,24 +84,24 @@ class Painter:
     def close(self) -> None:
         self._threads.close()
 
-    def _draw_flat(self, scene: tuple[Any, ...], worlds: np.ndarray, out: np.ndarray, kind: str) -> None:
+    def _draw_flat(self, scene: Scene, worlds: np.ndarray, out: np.ndarray, kind: str) -> None:
         camera = self.camera
         zoom = min(out.shape[2] / camera.width, out.shape[1] / camera.height)
         view = np.array([zoom, zoom if camera.y_down else -zoom, *camera.background])
         centers = self._followed(worlds, (*camera.center, 0.0), "xy")
         self._threads.run(lambda _, a, b: draw_flat(*scene, view, centers[a:b], worlds[a:b], out[a:b]), len(worlds))
 
-    def _draw_solid(self, scene: tuple[Any, ...], worlds: np.ndarray, out: np.ndarray, kind: str) -> None:
+    def _draw_solid(self, scene: Scene, worlds: np.ndarray, out: np.ndarray, kind: str) -> None:
         height = out.shape[1]
         view, eyes = view_of(self.camera, height), self._followed(worlds, self.camera.eye, self.camera.follow_axes)
         fixed = *scene, self.mirror.layout.entities, view
 
         def draw(which: slice, target: np.ndarray, first_row: int) -> None:
-            outputs = [
+            images, depths, labels = (
                 target if name == kind else np.empty((0, *target.shape[1:3], channels), dtype)
                 for name, (channels, dtype) in CHANNELS.items()
-            ]
-            draw_solid(*fixed, eyes[which], worlds[which], *outputs, first_row, height)
+            )
+            draw_solid(*fixed, eyes[which], worlds[which], images, depths, labels, first_row, height)
 
         if len(worlds) == 1:
             self._threads.run(lambda _, a, b: draw(slice(None), out[:, a:b], a), height)

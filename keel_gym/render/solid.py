@@ -4,10 +4,25 @@ import math
 
 import numpy as np
 
-from keel_gym.compiled.jit import Array, Record, inline, allocating_kernel, routine
+from keel_gym.compiled.jit import Array, Record, allocating_kernel, inline, routine
 from keel_gym.compiled.vectors import (
-    ZERO, Basis, Vec, add, add_scaled, basis, cross, dot, from_frame, into_frame, put, scale, sub, times, unit, vec,
-)  # fmt: skip
+    ZERO,
+    Basis,
+    Vec,
+    add,
+    add_scaled,
+    basis,
+    cross,
+    dot,
+    from_frame,
+    into_frame,
+    put,
+    scale,
+    sub,
+    times,
+    unit,
+    vec,
+)
 from keel_gym.engines.protocol import MESH, Geometry, record
 from keel_gym.physics.poses import shape_pose
 from keel_gym.physics.rays import MISS, hit_solid
@@ -75,9 +90,22 @@ def _checked(point: Vec, normal: Vec, side: float, blur: float) -> float:
 
 @allocating_kernel
 def draw_solid(
-    shapes: Array, motion: Array, owners: Array, kinds: Array, geometry: Geometry, colors: Array, entities: Array,
-    view: Array, eyes: Array, worlds: Array, images: Array, depths: Array, labels: Array, first_row: int, height: int,
-) -> None:  # fmt: skip
+    shapes: Array,
+    motion: Array,
+    owners: Array,
+    kinds: Array,
+    geometry: Geometry,
+    colors: Array,
+    entities: Array,
+    view: Array,
+    eyes: Array,
+    worlds: Array,
+    images: Array,
+    depths: Array,
+    labels: Array,
+    first_row: int,
+    height: int,
+) -> None:
     """Draws rows from `first_row` of pictures `height` tall, into whichever outputs have any worlds."""
     rows, width = images.shape[1:3]
     camera, focal, far = (vec(view[0:3]), vec(view[3:6]), vec(view[6:9])), view[9], view[10]
@@ -137,9 +165,22 @@ def draw_solid(
 
 @routine
 def _shade_run(
-    pixels: Array, start: int, stop: int, scene: Array, count: int, shapes: Array, geometry: Geometry, eye: Vec,
-    leftmost: Vec, sideways: Vec, focal: float, nearest: Array, hit: Array, normals: Array, casters: Array,
-) -> None:  # fmt: skip
+    pixels: Array,
+    start: int,
+    stop: int,
+    scene: Array,
+    count: int,
+    shapes: Array,
+    geometry: Geometry,
+    eye: Vec,
+    leftmost: Vec,
+    sideways: Vec,
+    focal: float,
+    nearest: Array,
+    hit: Array,
+    normals: Array,
+    casters: Array,
+) -> None:
     low_u, high_u, low_v, high_v = 1e300, -1e300, 1e300, -1e300
     for column in range(start, stop):
         if hit[column] >= 0:

@@ -6,6 +6,7 @@ import json
 import math
 import typing
 import warnings
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -46,8 +47,7 @@ def _show(value: Any) -> str:
 def _refuse_twins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     result = dict(pairs)
     if len(result) < len(pairs):
-        seen: set[str] = set()
-        twin = next(key for key, _ in pairs if key in seen or seen.add(key))  # type: ignore[func-returns-value]
+        twin = Counter(key for key, _ in pairs).most_common(1)[0][0]
         raise ValueError(f'the key "{twin}" appears twice in one object')
     return result
 
@@ -60,7 +60,7 @@ class SceneReader:
         self._skipped: set[str] = set()
         data = self._expect(source if isinstance(source, dict) else self._parse(Path(source)), dict, "", "a scene")
         version = data.get("version")
-        if type(version) in (int, float) and version > VERSION:  # type: ignore[operator]
+        if type(version) in (int, float) and version > VERSION:
             raise self._error("", f"version {version} is newer than this keel_gym reads ({VERSION}); upgrade keel_gym")
         self._check_keys(data, "scene", "")
         if version != VERSION or isinstance(version, bool):

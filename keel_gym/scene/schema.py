@@ -24,7 +24,8 @@ def _field(schema: Schema, name: str) -> dict[str, Any]:
     if tag in ("entity", "mesh"):
         return {"type": ["integer", "string"]}
     if isinstance(tag, enum.EnumMeta):
-        return {"enum": [form for key, value in tag.__members__.items() for form in (int(value), key.lower(), key)]}
+        members: Any = tag.__members__
+        return {"enum": [form for key, value in members.items() for form in (int(value), key.lower(), key)]}
     if hint not in (float, int, bool, str, np.float32, np.float64, np.int32, np.int64, np.bool_):
         return {}
     kind = {"f": "number", "i": "integer", "b": "boolean", "U": "string"}[np.dtype(hint).kind]

@@ -49,13 +49,14 @@ def save_scene(world: World, path: PathLike) -> None:
         where = store.describe(entity)
         return {cls.__name__: encode(cls, world.get(entity, cls), where) for cls in store.archetype_of[entity].columns}
 
+    def entry(entity: int) -> dict[str, Any]:
+        name = {"name": store.name_of[entity]} if entity in store.name_of else {}
+        return {"id": entity, **name, "components": components(entity)}
+
     pools = {name: members for name, members in store.pools.items() if members[0] in store.archetype_of}
     pooled = {member for members in pools.values() for member in members}
     sections: dict[str, Any] = {
-        "entities": [
-            {"id": entity, **({"name": store.name_of[entity]} if entity in store.name_of else {}), "components": components(entity)}
-            for entity in sorted(store.archetype_of.keys() - pooled)
-        ],
+        "entities": [entry(entity) for entity in sorted(store.archetype_of.keys() - pooled)],
         "pools": [
             {
                 "name": name,

@@ -70,9 +70,14 @@ class View(Observation):
     """
 
     def __init__(
-        self, target: Any, component: type, *fields: str, relative_to: Any = None, local: bool = False,
+        self,
+        target: Any,
+        component: type,
+        *fields: str,
+        relative_to: Any = None,
+        local: bool = False,
         scale: float | str = 1.0,
-    ) -> None:  # fmt: skip
+    ) -> None:
         schema = schema_of(component)
         schema.check_names(fields)
         self.target, self.component, self.fields = target, component, fields or schema.names
@@ -80,7 +85,8 @@ class View(Observation):
 
     def bind(self, world: "TaskWorld") -> Sensor:
         cls, factor = self.component, number(world.task, self.scale, "View's scale")
-        names, cells, starts = [], [], []
+        cells: list[Cell] = []
+        names, starts = [], []
         suffix = "" if self.relative_to is None else f"-{self.relative_to}"
         for entity in _entities(world, self.target):
             pooled = world.has_component(entity, Pooled)

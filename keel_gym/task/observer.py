@@ -86,7 +86,8 @@ class Columns:
         self.names: list[str] = []
         self.dtype = dtype
         self._readers = []
-        cells, columns, bounds = [], [], []
+        columns: list[int] = []
+        cells, bounds = [], []
         for term in as_tuple(terms, Observation, "observations"):
             sensor, start = term.bind(world), len(self.names)
             self.names += sensor.names
@@ -101,7 +102,7 @@ class Columns:
         self._gather = gatherer(cells, columns)
 
     def read(self, world: Any) -> np.ndarray:
-        out = np.empty((len(world.indices), len(self.names)), self.dtype)
+        out: np.ndarray = np.empty((len(world.indices), len(self.names)), self.dtype)
         sound = self._gather(world.indices, out)
         if self._readers:
             for columns, read in self._readers:

@@ -17,6 +17,27 @@ QUANTITIES = ("mass", "friction", "restitution", "size", "gravity")
 _TENSOR = ("xx", "yy", "zz", "xy", "xz", "yz")
 
 
+def _scaled_fields(world: "TaskWorld", name: str, quantity: str) -> list[tuple[Any, type, tuple[str, ...], int]]:
+    """The entities, component and fields that follow a factor, and to what power. The quantity itself is first."""
+    physics, dimension = world.physics, world.physics.dimension
+    entities = world.store.members(name) or (world.entity(name),)
+    inertia: tuple[type, tuple[str, ...]]
+    inertia = (dimension.body, ("moment",)) if dimension.planar else (Inertia3D, _TENSOR)
+    changes: list[tuple[type, tuple[str, ...], int]]
+    if quantity == "mass":
+        changes = [(dimension.body, ("mass",), 1), (*inertia, 1)]
+    elif quantity == "size":
+        changes = [(dimension.transform, tuple(f"scale_{axis}" for axis in dimension.axes), 1), (*inertia, 2)]
+    else:
+        entities = physics.simulation.layout.entities[physics.senses.shapes(name)].tolist()
+        changes = [(dimension.collider, (dimension.restitution if quantity == "restitution" else quantity,), 1)]
+    return [
+        (holders, cls, fields, power)
+        for cls, fields, power in changes
+        if (holders := tuple(each for each in entities if world.has_component(each, cls)))
+    ]
+
+
 @dataclass(frozen=True)
 class Randomize:
     """Each episode multiplies a nominal value by a factor drawn evenly from `low` to `high`.
@@ -43,24 +64,7 @@ class Randomize:
             raise TaskError(f'Randomize takes "gravity" or such as "ball.mass", not "{self.parameter}"{near}')
         if not name:
             return lambda selected, factor: selected.physics.set_gravity(*(selected.physics.gravity.T * factor))
-        physics, dimension = world.physics, world.physics.dimension
-        bodies = world.store.members(name) or (world.entity(name),)
-        scaled: list[tuple[tuple[int, ...], type, tuple[str, ...], int]] = []  # each with its power of the factor
-        if quantity in ("friction", "restitution"):
-            entities = physics.simulation.layout.entities[physics.senses.shapes(name)].tolist()
-            field = dimension.restitution if quantity == "restitution" else quantity
-            scaled.append((tuple(entities), dimension.collider, (field,), 1))
-        else:
-            size = quantity == "size"
-            fields = tuple(f"scale_{axis}" for axis in dimension.axes) if size else ("mass",)
-            scaled.append((bodies, dimension.transform if size else dimension.body, fields, 1))
-            scaled.append(
-                (bodies, *((dimension.body, ("moment",)) if dimension.planar else (Inertia3D, _TENSOR)), 1 + size)
-            )
-        scaled = [
-            (tuple(each for each in some if world.has_component(each, cls)), cls, *rest) for some, cls, *rest in scaled
-        ]  # type: ignore[misc]
-        scaled = [entry for entry in scaled if entry[0]]
+        scaled = _scaled_fields(world, name, quantity)
         nominal = world.get(*scaled[0][:2])[scaled[0][2][0]] if scaled else np.zeros(1)
         low, high = self.range(world.task)
         if not nominal.any() or (quantity in ("mass", "size") and low == 0):

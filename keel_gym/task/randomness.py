@@ -81,7 +81,7 @@ class Rng:
         self._streams, self._worlds = streams, worlds
 
     def _draw(self, size: int | Sequence[int] | None, normal: bool) -> np.ndarray:
-        shape = () if size is None else (size,) if isinstance(size, numbers.Integral) else tuple(size)  # type: ignore[arg-type]
+        shape = () if size is None else tuple(size) if isinstance(size, Sequence) else (size,)
         return self._streams.draw(self._worlds, math.prod(shape), normal).reshape(len(self._worlds), *shape)
 
     def random(self, size: Any = None) -> np.ndarray:

@@ -76,7 +76,9 @@ class TaskWorld(World):
         if measure is None:
             dimension = self.physics.dimension
             view = View(a, dimension.transform, *(axes or dimension.axes), relative_to=b)
-            measure = self._rulers[a, b, axes] = ruler([cell for cell in view.bind(self).cells if cell.origin is not None])
+            measure = self._rulers[a, b, axes] = ruler(
+                [cell for cell in view.bind(self).cells if cell.origin is not None]
+            )
         lengths = np.empty(len(self.indices))
         measure(self.indices, lengths)
         return lengths[0] if type(self.selection) is int else lengths

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from keel_gym.core.registry import find_task
-from keel_gym.files import PathLike
+from keel_gym.files import PathLike, remove_drafts
 from keel_gym.sb3 import make_vec_env
 from keel_gym.training.progress import Progress
 from keel_gym.training.run import Settings, algorithm_class, load_checkpoint
@@ -71,9 +71,14 @@ def _claim_folder(out: PathLike | None, task: str) -> Path:
 
 
 def train(
-    task: str, seed: int = 0, steps: int | None = None, out: PathLike | None = None, num_envs: int | None = None,
-    progress: bool = True, **env: Any,
-) -> Path:  # fmt: skip
+    task: str,
+    seed: int = 0,
+    steps: int | None = None,
+    out: PathLike | None = None,
+    num_envs: int | None = None,
+    progress: bool = True,
+    **env: Any,
+) -> Path:
     """Train by the task's recipe, and return the run folder. After Ctrl-C it holds a checkpoint."""
     recipe = find_task(task).recipe
     if recipe.algorithm not in WIDE_DEFAULTS:
@@ -107,6 +112,7 @@ def resume(folder: PathLike, steps: int | None = None, progress: bool = True) ->
         model.set_random_seed(_spread(settings.seed, model.num_timesteps))
         if hasattr(model, "learning_starts"):
             model.learning_starts = model.num_timesteps + settings.hyperparameters["learning_starts"]
+        remove_drafts(folder)
         settings.steps = steps or settings.steps
         settings.write(Path(folder))
         _learn(model, settings, Path(folder), progress)

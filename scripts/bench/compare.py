@@ -74,10 +74,13 @@ def best_physics(scene, cores):
 
 
 def pushes_within_a_pixel():
-    ours, theirs = map(np.array, against("peers pushes keel_gym:keel/PushT-v0", "peers pushes gym_pusht:gym_pusht/PushT-v0", "pusht"))
+    ours, theirs = map(
+        np.array, against("peers pushes keel_gym:keel/PushT-v0", "peers pushes gym_pusht:gym_pusht/PushT-v0", "pusht")
+    )
     pushed = theirs[:, -1] > 1
     gaps = np.linalg.norm((ours - theirs)[pushed, :18].reshape(-1, 9, 2), axis=2).max(axis=1)
-    print(f"<!-- {pushed.sum()} pushes, median gap {np.median(gaps):.2g} px, reward gap {np.abs(ours - theirs)[:, 18].max():.2g} -->")
+    reward_gap = np.abs(ours - theirs)[:, 18].max()
+    print(f"<!-- {pushed.sum()} pushes, median gap {np.median(gaps):.2g} px, reward gap {reward_gap:.2g} -->")
     return np.mean(gaps <= 1), 1
 
 
@@ -93,26 +96,77 @@ def simd(name, cores):
 SPHERE_TICK = "keel_api tick keel 3 1"
 # Title, target, and a function that gives our figure and the other side's.
 ROWS = [
-    ("One FallingSphere env / keelpy's bare tick", 1, lambda: against("ours steps FallingSphere pybullet 0", SPHERE_TICK)),
-    ("256 FallingSphere, pybullet, 2 cores / keelpy's bare tick", 6, lambda: against("ours steps FallingSphere pybullet 256", SPHERE_TICK, cores=2)),
+    (
+        "One FallingSphere env / keelpy's bare tick",
+        1,
+        lambda: against("ours steps FallingSphere pybullet 0", SPHERE_TICK),
+    ),
+    (
+        "256 FallingSphere, pybullet, 2 cores / keelpy's bare tick",
+        6,
+        lambda: against("ours steps FallingSphere pybullet 256", SPHERE_TICK, cores=2),
+    ),
     ("Spawning in bulk / keelpy", 20, lambda: keel_api("spawn bulk", "single")),
     ("Spawning one by one / keelpy", 1, lambda: keel_api("spawn single")),
     *((f"`{how}` / keelpy", 1, functools.partial(keel_api, f"access {how}")) for how in ("query", "get", "set")),
     ("2D tick, 1,000 bodies / keelpy", 3, lambda: keel_api("tick 2 1000")),
     ("3D tick, 1,000 bodies / keelpy", 1.5, lambda: keel_api("tick 3 1000")),
-    *((f"{d}D bridge, bodies a second at 10,000 / at 100", 1, functools.partial(against, f"keel_api bridge {d} 10000", f"keel_api bridge {d} 100", None)) for d in (2, 3)),
-    ("512 Lander, 2 cores / EnvPool's LunarLanderContinuous", 3, lambda: against("ours steps Lander pymunk 512", "peers envpool LunarLanderContinuous-v3 512 2", cores=2)),
+    *(
+        (
+            f"{d}D bridge, bodies a second at 10,000 / at 100",
+            1,
+            functools.partial(against, f"keel_api bridge {d} 10000", f"keel_api bridge {d} 100", None),
+        )
+        for d in (2, 3)
+    ),
+    (
+        "512 Lander, 2 cores / EnvPool's LunarLanderContinuous",
+        3,
+        lambda: against("ours steps Lander pymunk 512", "peers envpool LunarLanderContinuous-v3 512 2", cores=2),
+    ),
     ("256 PushT / gym-pusht", 20, lambda: against("ours steps PushT pymunk 256", "peers pusht state", "pusht")),
-    ("256 PushT, pixels / gym-pusht", 30, lambda: against("ours steps PushT pymunk 256 pixels", "peers pusht pixels", "pusht")),
+    (
+        "256 PushT, pixels / gym-pusht",
+        30,
+        lambda: against("ours steps PushT pymunk 256 pixels", "peers pusht pixels", "pusht"),
+    ),
     ("PushT pushes that end within 1 px of gym-pusht's", 0.95, pushes_within_a_pixel),
-    *((f"Lidar / a Python loop over {engine}'s ray call", 20, lambda engine=engine: (run(f"ours lidar {engine}"), 1)) for engine in ("pymunk", "pybullet")),
+    *(
+        (f"Lidar / a Python loop over {engine}'s ray call", 20, lambda engine=engine: (run(f"ours lidar {engine}"), 1))
+        for engine in ("pymunk", "pybullet")
+    ),
     ("3D camera, 84 by 84 / pybullet's getCameraImage", 5, lambda: (run("ours camera"), 1)),
-    *((f"4,096 {name}, simd, {cores} core(s) / best physics-only peer", 2, lambda n=name, s=scene, c=cores: (simd(n, c), best_physics(s, c))) for name, scene in (("FallingSphere", "sphere"), ("Stack", "boxes")) for cores in (1, 2)),
-    ("4,096 Hopper, simd, 2 cores / EnvPool's Hopper", 20, lambda: (simd("Hopper", 2), run("peers envpool Hopper-v5 4096 2", "main", 2))),
-    *((f"4,096 {name}, simd, 2 threads / 1", 1.6, lambda name=name: (simd(name, 2), simd(name, 1))) for name in ("FallingSphere", "Stack", "Hopper")),
+    *(
+        (
+            f"4,096 {name}, simd, {cores} core(s) / best physics-only peer",
+            2,
+            lambda n=name, s=scene, c=cores: (simd(n, c), best_physics(s, c)),
+        )
+        for name, scene in (("FallingSphere", "sphere"), ("Stack", "boxes"))
+        for cores in (1, 2)
+    ),
+    (
+        "4,096 Hopper, simd, 2 cores / EnvPool's Hopper",
+        20,
+        lambda: (simd("Hopper", 2), run("peers envpool Hopper-v5 4096 2", "main", 2)),
+    ),
+    *(
+        (f"4,096 {name}, simd, 2 threads / 1", 1.6, lambda name=name: (simd(name, 2), simd(name, 1)))
+        for name in ("FallingSphere", "Stack", "Hopper")
+    ),
     ("PPO on simd / PPO on a free env", 0.8, lambda: against("ours ppo simd", "ours ppo free", None, 2)),
-    *((f"Memory: {limit} GB / {count:,} {name} on {engine}", 1, lambda words=f"{name} {engine} {count}", limit=limit: (limit, run(f"ours gigabytes {words}", None, 2)))
-      for name, engine, count, limit in (("FallingSphere", "pybullet", 1024, 2), ("Pong", "pymunk", 1024, 2), ("FallingSphere", "simd", 100_000, 1))),
+    *(
+        (
+            f"Memory: {limit} GB / {count:,} {name} on {engine}",
+            1,
+            lambda words=f"{name} {engine} {count}", limit=limit: (limit, run(f"ours gigabytes {words}", None, 2)),
+        )
+        for name, engine, count, limit in (
+            ("FallingSphere", "pybullet", 1024, 2),
+            ("Pong", "pymunk", 1024, 2),
+            ("FallingSphere", "simd", 100_000, 1),
+        )
+    ),
 ]
 
 
@@ -122,10 +176,14 @@ def chart(rows, path):
     titles, targets, ratios = zip(*rows[::-1])
     figure = Figure((9.5, 0.28 * len(rows) + 0.9), layout="constrained")
     axes, titles = figure.subplots(), [title.replace("`", "") for title in titles]
-    bars = axes.barh(titles, ratios, color=["#4d94f2" if ratio >= target else "#f2733f" for ratio, target in zip(ratios, targets)])
+    bars = axes.barh(
+        titles, ratios, color=["#4d94f2" if ratio >= target else "#f2733f" for ratio, target in zip(ratios, targets)]
+    )
     axes.bar_label(bars, [f"{ratio:.3g}x" for ratio in ratios], padding=3, fontsize=8)
     axes.plot(targets, titles, "|", color="black", markersize=12)
-    axes.set(xscale="log", xlim=(0.3, 300), xlabel="keel_gym's rate over the other's; the tick is our target", ymargin=0.01)
+    axes.set(
+        xscale="log", xlim=(0.3, 300), xlabel="keel_gym's rate over the other's; the tick is our target", ymargin=0.01
+    )
     axes.tick_params(axis="y", labelsize=8)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=100)
@@ -141,7 +199,9 @@ if __name__ == "__main__":
     for title, target, measure in ROWS:
         if not arguments.words or any(word in title for word in arguments.words):
             ours, other = measure()
-            figures = ["", ""] if other == 1 else [f"{each:,.0f}" if each > 99 else f"{each:.3g}" for each in (ours, other)]
+            figures = (
+                ["", ""] if other == 1 else [f"{each:,.0f}" if each > 99 else f"{each:.3g}" for each in (ours, other)]
+            )
             verdict = f"{target}" + ", **missed**" * bool(ours / other < target)
             print("|", " | ".join([title, *figures, f"{ours / other:.3g}", verdict]), "|", flush=True)
             measured += [] if title.startswith(("Memory", "PushT pushes")) else [(title, target, ours / other)]

@@ -79,8 +79,13 @@ if __name__ == "__main__":
         for engine in [only] if only else engines_for(tasks[f"keel/{name}-v0"]):
             each_world = 0.0
             for count in arguments.sizes:
-                if each_world * count < 1e6 * SLOWEST_STEP and (engine != "pybullet" or count * each_world < 4e4 or count <= 256):
+                if each_world * count < 1e6 * SLOWEST_STEP and (
+                    engine != "pybullet" or count * each_world < 4e4 or count <= 256
+                ):
                     row = measure(f"keel/{name}-v0", engine, count, arguments.seconds)
                     each_world = row["core"]
-                    cells = ("" if (cell := row.get(key)) is None else f"{cell:.0f}" if cell > 99 else f"{cell:.3g}" for key in COLUMNS)
+                    cells = (
+                        "" if (cell := row.get(key)) is None else f"{cell:.0f}" if cell > 99 else f"{cell:.3g}"
+                        for key in COLUMNS
+                    )
                     print(f"| {name} | {engine} | {count} |", " | ".join(cells), "|", flush=True)

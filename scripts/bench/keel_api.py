@@ -69,10 +69,14 @@ def _populate(keel, world, dimensions, count):
     if dimensions == 2:
         world.spawn(keel.Transform2D(), keel.RigidBody2D(body_type=1), keel.Collider2D(1, 9 * count + 99.0, 20.0))
         for index in range(count):
-            world.spawn(keel.Transform2D(9.0 * (index - count / 2), 30.0), keel.RigidBody2D(), keel.Collider2D(radius=4.0))
+            world.spawn(
+                keel.Transform2D(9.0 * (index - count / 2), 30.0), keel.RigidBody2D(), keel.Collider2D(radius=4.0)
+            )
     else:
         side = int(np.ceil(count**0.5))
-        world.spawn(keel.Transform3D(), keel.RigidBody3D(body_type=1), keel.Collider3D(1, side + 19.0, 0.1, side + 19.0))
+        world.spawn(
+            keel.Transform3D(), keel.RigidBody3D(body_type=1), keel.Collider3D(1, side + 19.0, 0.1, side + 19.0)
+        )
         for index in range(count):
             x, z = (1.5 * (each - (side - 1) / 2) for each in divmod(index, side))
             world.spawn(keel.Transform3D(x, 5.0, z), keel.RigidBody3D(), keel.Collider3D(restitution=0.7))
@@ -91,7 +95,6 @@ def tick(module, dimensions, count, engine="pybullet"):
 def bridge(dimensions, count):
     """Bodies a second through the bridge alone, with every transform lent out and so compared on each tick."""
     import keel_gym
-
     from keel_gym.profiling import Stopwatch
 
     world, physics = _with_physics(keel_gym, dimensions, "simd")

@@ -59,7 +59,11 @@ for _task in (Stack, Crowd, Blink):
 def stepper(name, engine, count, **make):
     """A call that takes one whole step, through `gymnasium.make` if `count` is 0."""
     env_id = f"keel/{name}-v0"
-    env = gymnasium.make_vec(env_id, count, engine=engine, **make) if count else gymnasium.make(env_id, engine=engine, **make)
+    env = (
+        gymnasium.make_vec(env_id, count, engine=engine, **make)
+        if count
+        else gymnasium.make(env_id, engine=engine, **make)
+    )
     env.reset(seed=0)
     draw = random_actions(env.single_action_space if count else env.action_space, count or 1)
     step = (lambda: env.step(draw())) if count else lambda: True in env.step(draw()[0])[2:4] and env.reset()
@@ -92,7 +96,10 @@ def lidar(engine):
         for pose, shape in zip(*(envs.world[0].get(sees, each) for each in (keel.Transform2D, keel.Collider2D))):
             body = pymunk.Body(body_type=pymunk.Body.STATIC)
             body.position, size = (pose["x"], pose["y"]), (shape["width"], shape["height"])
-            space.add(body, pymunk.Poly.create_box(body, size) if shape["shape_type"] else pymunk.Circle(body, shape["radius"]))
+            space.add(
+                body,
+                pymunk.Poly.create_box(body, size) if shape["shape_type"] else pymunk.Circle(body, shape["radius"]),
+            )
         ends, anything = rays.tolist(), pymunk.ShapeFilter()
         theirs = best_rate(lambda: [space.segment_query_first((0, 0), end, 0, anything) for end in ends], 32)
     else:
@@ -120,7 +127,9 @@ def camera():
     lens, painter = envs.task.camera, envs.batch.painter()
     view = pybullet.computeViewMatrix(lens.eye, lens.target, (0, 1, 0))
     projection = pybullet.computeProjectionMatrixFOV(math.degrees(lens.fov), 1, 0.1, 100)
-    theirs = best_rate(lambda: pybullet.getCameraImage(84, 84, view, projection, physicsClientId=env.unwrapped.physics.client_id))
+    theirs = best_rate(
+        lambda: pybullet.getCameraImage(84, 84, view, projection, physicsClientId=env.unwrapped.physics.client_id)
+    )
     return best_rate(lambda: painter.draw(envs.world.indices, 84, 84), 64) / theirs
 
 

@@ -22,9 +22,14 @@ def rapier(scene, count):
 
 
 def _mjcf(scene):
-    shapes = [(0.5, 'type="sphere" size=".5"')] if scene == "sphere" else [(z, 'type="box" size=".25 .25 .25"') for z in BOX_HEIGHTS]
+    shapes = (
+        [(0.5, 'type="sphere" size=".5"')]
+        if scene == "sphere"
+        else [(z, 'type="box" size=".25 .25 .25"') for z in BOX_HEIGHTS]
+    )
     bodies = "".join(f'<body pos="0 0 {z}"><freejoint/><geom {shape} mass="1"/></body>' for z, shape in shapes)
-    return f'<mujoco><option timestep="{1 / 240}"/><worldbody><geom type="plane" size="20 20 .1"/>{bodies}</worldbody></mujoco>'
+    world = f'<worldbody><geom type="plane" size="20 20 .1"/>{bodies}</worldbody>'
+    return f'<mujoco><option timestep="{1 / 240}"/>{world}</mujoco>'
 
 
 def mujoco(scene):
@@ -41,8 +46,12 @@ def brax(scene, count):
     from brax.spring import pipeline
 
     system = mjcf.loads(_mjcf(scene))
-    states = jax.jit(jax.vmap(lambda _: pipeline.init(system, system.init_q, np.zeros(system.qd_size()))))(np.arange(count))
-    step = jax.jit(jax.vmap(lambda state: jax.lax.fori_loop(0, 4, lambda _, s: pipeline.step(system, s, np.zeros(0)), state)))
+    states = jax.jit(jax.vmap(lambda _: pipeline.init(system, system.init_q, np.zeros(system.qd_size()))))(
+        np.arange(count)
+    )
+    step = jax.jit(
+        jax.vmap(lambda state: jax.lax.fori_loop(0, 4, lambda _, s: pipeline.step(system, s, np.zeros(0)), state))
+    )
     jax.block_until_ready(step(states))
     return best_rate(lambda: jax.block_until_ready(step(states)), count)
 

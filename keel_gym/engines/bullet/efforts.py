@@ -6,8 +6,23 @@ from functools import partial
 from typing import Any
 
 from keel_gym.compiled.vectors import (
-    IDENTITY, ZERO, Quat, Vec, add, add_scaled, cross, dot, length, over, rotate, scale, sub, times, unit, unrotate,
-)  # fmt: skip
+    IDENTITY,
+    ZERO,
+    Quat,
+    Vec,
+    add,
+    add_scaled,
+    cross,
+    dot,
+    length,
+    over,
+    rotate,
+    scale,
+    sub,
+    times,
+    unit,
+    unrotate,
+)
 from keel_gym.engines.bullet.assembly import IMMOVABLE_MASS, UNLIMITED, Assembly
 from keel_gym.engines.bullet.client import End, bullet
 from keel_gym.engines.bullet.world import BulletWorld

@@ -100,7 +100,7 @@ class BulletEngine(Engine):
     def _open(self) -> None:
         _close(self._shares)
         tables = self.tables
-        worthwhile = np.count_nonzero(tables.kinds == DYNAMIC) // _BODIES_FOR_A_PROCESS
+        worthwhile = int(np.count_nonzero(tables.kinds == DYNAMIC)) // _BODIES_FOR_A_PROCESS
         count = max(1, min(self._workers or min(usable_cores(), worthwhile), tables.num_worlds))
         self._cuts = [tables.num_worlds * share // count for share in range(count + 1)]
         self._revision, self._owner = -1, os.getpid()

@@ -22,6 +22,11 @@ from keel_gym.engines.bullet.share import COMMON, PER_WORLD, Share
 _START = "import sys; sys.path[:] = sys.argv[3:]; from keel_gym.engines.bullet.worker import serve; serve()"
 
 
+def _anonymous_file() -> Any:
+    """It has no name, so it vanishes with the last process that holds it, however they end."""
+    return open(os.memfd_create("keel_gym"), "rb+") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
+
+
 def _map_arrays(descriptor: int, specs: dict[str, tuple[tuple[int, ...], np.dtype]]) -> dict[str, np.ndarray]:
     sizes = [-(-int(np.prod(shape)) * dtype.itemsize // 64) * 64 for shape, dtype in specs.values()]
     if os.fstat(descriptor).st_size < sum(sizes):
@@ -35,9 +40,7 @@ class Worker:
 
     def __init__(self, *share: Any) -> None:
         self._owner = os.getpid()
-        self._memory = (
-            open(os.memfd_create("keel_gym"), "rb+") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
-        )  # noqa: SIM115
+        self._memory = _anonymous_file()
         ours, theirs = socket.socketpair()
         with theirs:
             descriptors = theirs.fileno(), self._memory.fileno()

@@ -9,13 +9,31 @@ import numpy as np
 from keel_gym.compiled.vectors import IDENTITY, ZERO, Quat, Vec
 from keel_gym.engines.bullet import rows
 from keel_gym.engines.bullet.assembly import (
-    IMMOVABLE_MASS, Assembly, Link, Plan, child_link, form_of, is_plain, static_pose,
-)  # fmt: skip
+    IMMOVABLE_MASS,
+    Assembly,
+    Link,
+    Plan,
+    child_link,
+    form_of,
+    is_plain,
+    static_pose,
+)
 from keel_gym.engines.bullet.client import Client, End, bullet
 from keel_gym.engines.protocol import (
-    DYNAMIC, FRESH, JOINTS_CHANGED, KINEMATIC, MOTION, MOVED, NEW, NO_SHAPE, RESHAPED, SPRING, STATIC, TOP_SPEED,
+    DYNAMIC,
+    FRESH,
+    JOINTS_CHANGED,
+    KINEMATIC,
+    MOTION,
+    MOVED,
+    NEW,
+    NO_SHAPE,
+    RESHAPED,
+    SPRING,
+    STATIC,
+    TOP_SPEED,
     VELOCITY,
-)  # fmt: skip
+)
 
 _FEW_STATIC = 16
 

@@ -5,13 +5,22 @@ import math
 import numpy as np
 
 from keel_gym.compiled.jit import Array, Record, inline, routine
-from keel_gym.compiled.memory import copy_bytes, record_at
+from keel_gym.compiled.memory import address_of, copy_bytes, record_at
 from keel_gym.compiled.vectors import add_scaled, put, quat, vec
 from keel_gym.engines.laws import outline
 from keel_gym.engines.munk import library as cp
 from keel_gym.engines.protocol import (
-    CAPSULE, DYNAMIC, FIXED, HINGE, KINEMATIC, MESH, NO_SHAPE, SLIDER, SPHERE, Geometry,
-)  # fmt: skip
+    CAPSULE,
+    DYNAMIC,
+    FIXED,
+    HINGE,
+    KINEMATIC,
+    MESH,
+    NO_SHAPE,
+    SLIDER,
+    SPHERE,
+    Geometry,
+)
 
 # A joint is up to three constraints: what holds it together, what limits its turn, and its motor.
 HOLD, TURN, DRIVE = range(3)
@@ -59,7 +68,7 @@ def _new_shape(body: int, slot: int, shape: Record, geometry: Geometry, prototyp
         put(segment.n, ((corners[1, 1] - corners[0, 1]) / span, (corners[0, 0] - corners[1, 0]) / span))
         segment.r = shape.radius
     else:
-        handle = cp.polygon_new(body, np.int32(count), np.int64(corners.ctypes.data), 0.0)
+        handle = cp.polygon_new(body, np.int32(count), address_of(corners), 0.0)
     made = record_at(handle, cp.SHAPE)
     made.body, made.user_data, made.sensor = body, slot, shape.sensor
     made.e, made.u, made.category, made.mask = shape.restitution, shape.friction, shape.category, shape.mask
@@ -68,9 +77,17 @@ def _new_shape(body: int, slot: int, shape: Record, geometry: Geometry, prototyp
 
 @routine
 def add_body(
-    space: int, slot: int, kind: int, body: Record, motion: Record, shapes: Array, next_part: Array,
-    geometry: Geometry, prototypes: Array, corners: Array,
-) -> int:  # fmt: skip
+    space: int,
+    slot: int,
+    kind: int,
+    body: Record,
+    motion: Record,
+    shapes: Array,
+    next_part: Array,
+    geometry: Geometry,
+    prototypes: Array,
+    corners: Array,
+) -> int:
     if kind == DYNAMIC:
         handle = cp.body_new(body.mass, body.inertia[2])
     else:
@@ -133,9 +150,8 @@ def add_joint(space: int, kind: int, a: int, b: int, joint: Record, made: Array,
         put(record_at(made[HOLD], cp.PIVOT).anchor_b, child_anchor)
     if kind == SLIDER or kind == FIXED:
         made[TURN] = cp.gear_new(a, b, joint.rest_angle, 1.0)
-    if kind == HINGE:
-        if joint.lower > -math.inf or joint.upper < math.inf:
-            made[TURN] = cp.rotary_limit_new(a, b, joint.lower + joint.rest_angle, joint.upper + joint.rest_angle)
+    if kind == HINGE and (joint.lower > -math.inf or joint.upper < math.inf):
+        made[TURN] = cp.rotary_limit_new(a, b, joint.lower + joint.rest_angle, joint.upper + joint.rest_angle)
     if kind == SLIDER:
         made[HOLD] = _from_prototype(cp.groove_alloc(), prototypes, cp.A_GROOVE)
         groove = record_at(made[HOLD], cp.GROOVE)

@@ -11,12 +11,36 @@ from keel_gym.compiled.vectors import ZERO, Vec, add, add_scaled, cross, dot, pu
 from keel_gym.engines.laws import motor_effort, motor_gain, note_contact, spring_force
 from keel_gym.engines.munk import library as cp
 from keel_gym.engines.munk.building import (
-    DRIVE, FAR, add_body, add_joint, add_motor, fitting_slop, free_body, free_constraints, free_world, set_pose, set_velocity,
-)  # fmt: skip
+    DRIVE,
+    FAR,
+    add_body,
+    add_joint,
+    add_motor,
+    fitting_slop,
+    free_body,
+    free_constraints,
+    free_world,
+    set_pose,
+    set_velocity,
+)
 from keel_gym.engines.protocol import (
-    CONTACT, DYNAMIC, FIXED, FRESH, HINGE, JOINTS_CHANGED, KINEMATIC, MOTOR_POSITION, MOTOR_VELOCITY, MOVED, NEW, RESHAPED,
-    SLIDER, STATIC, VELOCITY, Geometry,
-)  # fmt: skip
+    CONTACT,
+    DYNAMIC,
+    FIXED,
+    FRESH,
+    HINGE,
+    JOINTS_CHANGED,
+    KINEMATIC,
+    MOTOR_POSITION,
+    MOTOR_VELOCITY,
+    MOVED,
+    NEW,
+    RESHAPED,
+    SLIDER,
+    STATIC,
+    VELOCITY,
+    Geometry,
+)
 
 _ROW_WORDS = CONTACT.itemsize // 8
 
@@ -40,10 +64,24 @@ def _body_of(space: int, handles: Array, slot: int) -> int:
 
 @routine
 def _rebuild(
-    space: int, fresh: bool, rejoin: bool, handles: Array, constraints: Array, changes: Array, kinds: Array,
-    bodies: Array, motion: Array, shapes: Array, joints: Array, links: Array, owners: Array, next_part: Array,
-    geometry: Geometry, prototypes: Array, corners: Array,
-) -> None:  # fmt: skip
+    space: int,
+    fresh: bool,
+    rejoin: bool,
+    handles: Array,
+    constraints: Array,
+    changes: Array,
+    kinds: Array,
+    bodies: Array,
+    motion: Array,
+    shapes: Array,
+    joints: Array,
+    links: Array,
+    owners: Array,
+    next_part: Array,
+    geometry: Geometry,
+    prototypes: Array,
+    corners: Array,
+) -> None:
     """Replace whatever was reshaped in one world. The bridge marks a world's joints whenever it marks their bodies."""
     if rejoin:
         free_constraints(space, constraints)
@@ -180,11 +218,30 @@ def _apply_changes(space: int, handles: Array, changes: Array, kinds: Array, mot
 
 @kernel
 def step_worlds(
-    spaces: Array, handles: Array, constraints: Array, world_changes: Array, changes: Array, kinds: Array,
-    bodies: Array, motion: Array, shapes: Array, joints: Array, links: Array, owners: Array, next_part: Array,
-    gravity: Array, geometry: Geometry, prototypes: Array, listener: int, corners: Array, rows: int, start: int,
-    stop: int, substep: float, substeps: int,
-) -> None:  # fmt: skip
+    spaces: Array,
+    handles: Array,
+    constraints: Array,
+    world_changes: Array,
+    changes: Array,
+    kinds: Array,
+    bodies: Array,
+    motion: Array,
+    shapes: Array,
+    joints: Array,
+    links: Array,
+    owners: Array,
+    next_part: Array,
+    gravity: Array,
+    geometry: Geometry,
+    prototypes: Array,
+    listener: int,
+    corners: Array,
+    rows: int,
+    start: int,
+    stop: int,
+    substep: float,
+    substeps: int,
+) -> None:
     """`rows` is one of the library's growing arrays, which gets the contact rows word by word."""
     touching = cp.array_new(np.int32(16))
     arbiters, words = record_at(touching, cp.ARRAY), record_at(rows, cp.ARRAY)

@@ -2,13 +2,35 @@
 
 from keel_gym.compiled.jit import Record, inline, routine
 from keel_gym.compiled.vectors import (
-    Real, Vec, add, add_scaled, basis, compose, cross, dot, from_frame, length, normalized, rotate, scale, sub,
-)  # fmt: skip
+    Real,
+    Vec,
+    add,
+    add_scaled,
+    basis,
+    compose,
+    cross,
+    dot,
+    from_frame,
+    length,
+    normalized,
+    rotate,
+    scale,
+    sub,
+)
 from keel_gym.engines.laws import precess
 from keel_gym.engines.simd.collision import APART, thickness
 from keel_gym.engines.simd.lanes import (
-    bits, choose, choose_quat, first_int32, least, magnitudes, most, nothing, splat, where,
-)  # fmt: skip
+    bits,
+    choose,
+    choose_quat,
+    first_int32,
+    least,
+    magnitudes,
+    most,
+    nothing,
+    splat,
+    where,
+)
 
 # Contacts are looked for this far out, as a share of a shape's thickness, beyond what it can travel.
 SKIN = 0.04

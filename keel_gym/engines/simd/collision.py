@@ -8,12 +8,35 @@ import math
 
 from keel_gym.compiled.jit import Record, inline, routine
 from keel_gym.compiled.vectors import (
-    Basis, Real, Vec, add, add_scaled, cross, dot, from_frame, into_frame, length, scale, sub, times,
-)  # fmt: skip
+    Basis,
+    Real,
+    Vec,
+    add,
+    add_scaled,
+    cross,
+    dot,
+    from_frame,
+    into_frame,
+    length,
+    scale,
+    sub,
+    times,
+)
 from keel_gym.engines.protocol import BOX
 from keel_gym.engines.simd.lanes import (
-    Mask, bits, choose, clamp, first_int32, least, magnitudes, most, nothing, sign, splat, where,
-)  # fmt: skip
+    Mask,
+    bits,
+    choose,
+    clamp,
+    first_int32,
+    least,
+    magnitudes,
+    most,
+    nothing,
+    sign,
+    splat,
+    where,
+)
 from keel_gym.engines.simd.state import POINTS, touch_at
 
 APART = 1e30
@@ -170,9 +193,18 @@ def _choose_axes(mask: Mask, yes: Basis, no: Basis) -> Basis:
 
 @routine
 def _clip_faces(
-    touches: int, mask: Mask, center: Vec, axes: Basis, half: Vec, face: Vec, other_center: Vec, other_axes: Basis,
-    other_half: Vec, facing: Real, margin: Real,
-) -> None:  # fmt: skip
+    touches: int,
+    mask: Mask,
+    center: Vec,
+    axes: Basis,
+    half: Vec,
+    face: Vec,
+    other_center: Vec,
+    other_axes: Basis,
+    other_half: Vec,
+    facing: Real,
+    margin: Real,
+) -> None:
     """The overlap of a box's face with the other box's opposite face, kept as its four outermost corners."""
     frame, half = _face_frame(axes, half, face)
     normal = scale(frame[2], sign(dot(frame[2], sub(other_center, center))))

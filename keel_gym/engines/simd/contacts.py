@@ -7,8 +7,18 @@ from keel_gym.compiled.vectors import Real, Vec, add, add_scaled, cross, dot, fr
 from keel_gym.engines.simd.bodies import SKIN, swing, velocity_at
 from keel_gym.engines.simd.collision import APART, collide, thickness
 from keel_gym.engines.simd.lanes import (
-    Mask, bits, choose, first_int32, from_bits, least, most, nothing, splat, tangents, where,
-)  # fmt: skip
+    Mask,
+    bits,
+    choose,
+    first_int32,
+    from_bits,
+    least,
+    most,
+    nothing,
+    splat,
+    tangents,
+    where,
+)
 from keel_gym.engines.simd.state import POINTS, body_at, pair_at, point_at, shape_at, touch_at
 
 BOUNCE_THRESHOLD = 0.2  # m/s, as in pybullet

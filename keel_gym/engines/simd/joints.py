@@ -6,13 +6,36 @@ damping and limits.
 
 from keel_gym.compiled.jit import Record, inline, routine
 from keel_gym.compiled.vectors import (
-    Real, Vec, add, add_scaled, compose, cross, dot, from_frame, inverse, length, rotate, scale, sub,
-)  # fmt: skip
+    Real,
+    Vec,
+    add,
+    add_scaled,
+    compose,
+    cross,
+    dot,
+    from_frame,
+    inverse,
+    length,
+    rotate,
+    scale,
+    sub,
+)
 from keel_gym.engines.laws import spring_force
 from keel_gym.engines.protocol import BALL, FIXED, HINGE, MOTOR_POSITION, MOTOR_TORQUE, MOTOR_VELOCITY, SLIDER, SPRING
 from keel_gym.engines.simd.lanes import (
-    BYTES, Mask, bits, choose, clamp, least, most, nothing, sign, splat, tangents, where,
-)  # fmt: skip
+    BYTES,
+    Mask,
+    bits,
+    choose,
+    clamp,
+    least,
+    most,
+    nothing,
+    sign,
+    splat,
+    tangents,
+    where,
+)
 from keel_gym.engines.simd.state import JOINT_IMPULSES, JOINT_SIZE, ROWS, body_at, joint_at, row_at, value_at
 
 _FREE = ROWS - 1
@@ -84,7 +107,9 @@ def prepare_joint(work: Record, index: int, kind: int, parent: int, child: int, 
         return
 
     if kind != SLIDER:  # anchors move on arcs, so mend in advance what straight steps would open up
-        inward = sub(cross(b.spin_before, cross(b.spin_before, arm_b)), cross(a.spin_before, cross(a.spin_before, arm_a)))
+        inward = sub(
+            cross(b.spin_before, cross(b.spin_before, arm_b)), cross(a.spin_before, cross(a.spin_before, arm_a))
+        )
         gap = add_scaled(gap, inward, 0.5 * substep * substep / _MENDING)
     turn = compose(inverse(a.orientation), compose(b.orientation, inverse(joint.rest)))
     axis = joint.axis if kind == HINGE or kind == SLIDER else (splat(0.0), splat(0.0), splat(1.0))
@@ -138,7 +163,10 @@ def solve_joint(work: Record, index: int, kind: int, parent: int, child: int, li
         linear = add_scaled(linear, row.linear, added)
         spin_a, spin_b = add_scaled(spin_a, row.spin_a, added), add_scaled(spin_b, row.spin_b, added)
         change = most(change, abs(added * row.give))
-    a.velocity, b.velocity = add_scaled(a.velocity, linear, -a.inverse_mass), add_scaled(b.velocity, linear, b.inverse_mass)
+    a.velocity, b.velocity = (
+        add_scaled(a.velocity, linear, -a.inverse_mass),
+        add_scaled(b.velocity, linear, b.inverse_mass),
+    )
     a.spin, b.spin = sub(a.spin, spin_a), add(b.spin, spin_b)
     return bits(change > _TOLERANCE)
 

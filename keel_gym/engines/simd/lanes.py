@@ -13,9 +13,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model, type_callable
+from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
-from keel_gym.compiled.jit import inline
+from keel_gym.compiled.jit import inline, intrinsic
 from keel_gym.compiled.vectors import Quat, Real, Vec
 
 WIDTH = 16
@@ -114,7 +114,7 @@ def _primitive(result: Any, *operands: Any) -> Callable[[Callable[..., Any]], An
             raise TypeError(f"{build.__name__} exists only in compiled code")
 
         stub.__name__ = stub.__qualname__ = build.__name__
-        typers = [None, lambda a: result, lambda a, b: result, lambda a, b, c: result]
+        typers: list[Any] = [None, lambda a: result, lambda a, b: result, lambda a, b, c: result]
         type_callable(stub)(lambda context: typers[len(operands)])
         lower_builtin(stub, *[types.Any] * len(operands))(generate)
         return stub
@@ -203,7 +203,8 @@ def struct(**fields: int) -> tuple[Any, int]:
     Returns a compiled `(address, index) -> struct` and the size in bytes.
     """
     vector = types.UniTuple(LANES, 3)
-    members, size = [], 0
+    members: list[Any] = []
+    size = 0
     for name, count in fields.items():
         kind = LANES if count == 1 else types.UniTuple(vector, 3) if count == 9 else types.UniTuple(LANES, count)
         members.append((name, {"type": kind, "offset": size}))

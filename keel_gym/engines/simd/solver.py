@@ -9,7 +9,14 @@ from keel_gym.engines.simd.joints import prepare_joint, solve_joint, turn_hinge
 from keel_gym.engines.simd.lanes import WIDTH, from_bits
 from keel_gym.engines.simd.pairs import find_pairs, merge_pairs
 from keel_gym.engines.simd.state import body_at, shape_at
-from keel_gym.engines.simd.transfer import load_block, load_joints, load_warm_starts, prefetch_share, room_needed, store_block
+from keel_gym.engines.simd.transfer import (
+    load_block,
+    load_joints,
+    load_warm_starts,
+    prefetch_share,
+    room_needed,
+    store_block,
+)
 
 # A lane stops sooner once a pass makes no difference.
 SOLVE_PASSES, RELAX_PASSES = 16, 3
@@ -26,7 +33,15 @@ def _parent(link: Record, slots: int) -> int:
 
 @routine
 def _iterate(
-    work: Record, pairs: Array, known: int, links: Array, slots: int, lanes: int, passes: int, parity: int, substep: float
+    work: Record,
+    pairs: Array,
+    known: int,
+    links: Array,
+    slots: int,
+    lanes: int,
+    passes: int,
+    parity: int,
+    substep: float,
 ) -> None:
     for number in range(passes):
         if not lanes:
@@ -43,7 +58,9 @@ def _iterate(
 
 
 @routine
-def _substep(work: Record, pairs: Array, known: int, links: Array, moving: Array, gravity: Vec, parity: int, substep: float) -> None:
+def _substep(
+    work: Record, pairs: Array, known: int, links: Array, moving: Array, gravity: Vec, parity: int, substep: float
+) -> None:
     slots, in_contact = len(moving), 0
     for place in range(known):
         update_pair(work, pairs[place], gravity, substep)
@@ -70,11 +87,32 @@ def _substep(work: Record, pairs: Array, known: int, links: Array, moving: Array
 
 @kernel
 def step_blocks(
-    works: Array, pair_lists: Array, found: Array, extents: Array, by_slot: Array, world_changes: Array,
-    changes: Array, kinds: Array, motion: Array, bodies: Array, shapes: Array, joints: Array, links: Array,
-    owners: Array, gravities: Array, impulses: Array, memory: Array, remembered: Array, done: Array, needs: Array,
-    rows: Array, start: int, stop: int, substep: float, substeps: int,
-) -> int:  # fmt: skip
+    works: Array,
+    pair_lists: Array,
+    found: Array,
+    extents: Array,
+    by_slot: Array,
+    world_changes: Array,
+    changes: Array,
+    kinds: Array,
+    motion: Array,
+    bodies: Array,
+    shapes: Array,
+    joints: Array,
+    links: Array,
+    owners: Array,
+    gravities: Array,
+    impulses: Array,
+    memory: Array,
+    remembered: Array,
+    done: Array,
+    needs: Array,
+    rows: Array,
+    start: int,
+    stop: int,
+    substep: float,
+    substeps: int,
+) -> int:
     """Step the blocks that are not `done`, and count the contact rows.
 
     A block that lacks room is left exactly as it was, with what it lacked noted in `needs`, for another try.

@@ -25,7 +25,18 @@ _SHAPE = {"kind_word": 1, "filter_word": 1, "sensor_word": 1} | _fields(SHAPE, s
     "center": 3, "axes": 9, "low": 3, "high": 3,
 }  # fmt: skip
 # These begin with what leaves them: a contact row's floats, and a warm start.
-_PAIR = {"point": 3, "direction": 3, "impulse": 1, "hardest": 1, "normal": 3, "travel": 1, "friction": 1, "bounce": 1, "most_give": 1, "tolerance": 1}
+_PAIR = {
+    "point": 3,
+    "direction": 3,
+    "impulse": 1,
+    "hardest": 1,
+    "normal": 3,
+    "travel": 1,
+    "friction": 1,
+    "bounce": 1,
+    "most_give": 1,
+    "tolerance": 1,
+}
 _POINT = {
     "push": 1, "rub": 3, "arm_a": 3, "arm_b": 3, "gap": 1, "mass": 1, "rub_mass": 1, "approach": 1, "target": 1,
     "firmness": 1,

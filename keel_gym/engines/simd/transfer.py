@@ -5,15 +5,26 @@ import math
 import numpy as np
 
 from keel_gym.compiled.jit import Array, Record, inline, routine
-from keel_gym.compiled.memory import address_in, load, prefetch, store
+from keel_gym.compiled.memory import address_in, address_of, load, prefetch, store
 from keel_gym.compiled.vectors import Vec
 from keel_gym.engines.protocol import DYNAMIC, FRESH, KINEMATIC, NEW, RECALLED
 from keel_gym.engines.simd.bodies import fix_body, prepare_body
 from keel_gym.engines.simd.lanes import BYTES, WIDTH, bits, from_bits, gather, nothing, splat, where
 from keel_gym.engines.simd.state import (
-    BODY_KEPT, BODY_MASS, BODY_SIZE, JOINT_IMPULSES, JOINT_SIZE, PAIR_SIZE, POINT_SIZE, POINTS, ROWS, SHAPE_SIZE,
-    body_at, point_at, value_at,
-)  # fmt: skip
+    BODY_KEPT,
+    BODY_MASS,
+    BODY_SIZE,
+    JOINT_IMPULSES,
+    JOINT_SIZE,
+    PAIR_SIZE,
+    POINT_SIZE,
+    POINTS,
+    ROWS,
+    SHAPE_SIZE,
+    body_at,
+    point_at,
+    value_at,
+)
 
 _STATE_WORDS = 14  # a motion record up to its force
 
@@ -51,9 +62,17 @@ def _forgets(world_changes: Array, world: int) -> bool:
 
 @routine
 def load_block(
-    work: Record, first: int, count: int, kinds: Array, motion: Array, bodies: Array, shapes: Array, gravity: Array,
-    moving: Array, substep: float,
-) -> Vec:  # fmt: skip
+    work: Record,
+    first: int,
+    count: int,
+    kinds: Array,
+    motion: Array,
+    bodies: Array,
+    shapes: Array,
+    gravity: Array,
+    moving: Array,
+    substep: float,
+) -> Vec:
     """Returns the lanes' gravity. `moving` gets 1 for each body that moves in some lane."""
     slots = kinds.shape[1]
     for slot in range(slots):
@@ -102,9 +121,16 @@ def load_joints(work: Record, first: int, count: int, joints: Array, impulses: A
 
 @routine
 def load_warm_starts(
-    work: Record, first: int, count: int, pairs: Array, known: int, memory: Array, remembered: Array, changes: Array,
+    work: Record,
+    first: int,
+    count: int,
+    pairs: Array,
+    known: int,
+    memory: Array,
+    remembered: Array,
+    changes: Array,
     world_changes: Array,
-) -> None:  # fmt: skip
+) -> None:
     for lane in range(count):
         world, place = first + lane, 0
         for entry in range(0 if _forgets(world_changes, world) else remembered[world]):
@@ -151,17 +177,27 @@ def room_needed(work: Record, count: int, pairs: Array, known: int) -> tuple[int
 
 @routine
 def store_block(
-    work: Record, first: int, count: int, pairs: Array, known: int, kinds: Array, motion: Array,
-    impulses: Array, memory: Array, remembered: Array, rows: Array, row: int,
-) -> None:  # fmt: skip
+    work: Record,
+    first: int,
+    count: int,
+    pairs: Array,
+    known: int,
+    kinds: Array,
+    motion: Array,
+    impulses: Array,
+    memory: Array,
+    remembered: Array,
+    rows: Array,
+    row: int,
+) -> None:
     for lane in range(count):
         world, held = first + lane, 0
         for slot in range(kinds.shape[1]):
             if kinds[world, slot] == DYNAMIC:
-                target = np.int64(motion[world, slot].position.ctypes.data)
+                target = address_of(motion[world, slot].position)
                 _copy_out(work.bodies + slot * BODY_SIZE, _STATE_WORDS, lane, target)
         for index in range(impulses.shape[1]):
-            target = np.int64(impulses[world, index].impulses.ctypes.data)
+            target = address_of(impulses[world, index].impulses)
             _copy_out(work.joints + index * JOINT_SIZE + JOINT_IMPULSES, ROWS + 2, lane, target)
         for place in range(known):
             info = pairs[place]
@@ -170,11 +206,11 @@ def store_block(
                 start.key = info.key
                 for number in range(POINTS):
                     address = work.points + (info.index * POINTS + number) * POINT_SIZE
-                    _copy_out(address, 4, lane, np.int64(start.impulses.ctypes.data) + 32 * number)
+                    _copy_out(address, 4, lane, address_of(start.impulses) + 32 * number)
                 held += 1
             if info.touched >> lane & 1:
                 contact, address = rows[row], work.pairs + info.index * PAIR_SIZE
                 contact.world, contact.a, contact.b, contact.last = world, info.a, info.b, info.touching >> lane & 1
-                _copy_out(address, 7, lane, np.int64(contact.point.ctypes.data))
+                _copy_out(address, 7, lane, address_of(contact.point))
                 row += 1
         remembered[world] = held
