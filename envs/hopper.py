@@ -15,7 +15,7 @@ MOTORS = ("hip", "knee", "ankle")
 class Hopper(keel.Task):
     """Hop forward on one leg without falling. Success is staying up for all 8 s and covering 4 m."""
 
-    target_speed: float = 1.5  # metres a second; going faster earns no more
+    target_speed: float = 0.8  # metres a second; if more speed paid, diving forward would beat hopping
 
     scene = "hopper"  # two sliders and a hinge hold the torso in its plane
     dt = 0.008
@@ -31,9 +31,9 @@ class Hopper(keel.Task):
     camera = keel.Camera3D(eye=(0.6, 1.3, 3.2), target=(0.0, 0.8, 0.0), follow="torso", follow_axes="x")
     keys = {"Q": [1, 0, 0], "A": [-1, 0, 0], "W": [0, 1, 0], "S": [0, -1, 0], "E": [0, 0, 1], "D": [0, 0, -1]}
     recipe = keel.Recipe(
-        steps=3_000_000,
+        steps=1_200_000,
         num_envs=64,
-        settings={"n_steps": 128, "n_epochs": 6, "learning_rate": 6e-4, "gamma": 0.995, "gae_lambda": 0.97},
+        settings={"n_steps": 128, "n_epochs": 6, "learning_rate": 1e-3, "ent_coef": 0.003},
     )
 
     def reset(self, world: keel.TaskWorld, rng: keel.Rng) -> None:

@@ -12,7 +12,10 @@ shift 2
 ip link set lo up
 scratch="$(mktemp -d)"
 trap 'rm -rf "$scratch"' EXIT
-export RAY_USAGE_STATS_ENABLED=0 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 RAY_TMPDIR="$scratch" OMP_NUM_THREADS=1
+export RAY_USAGE_STATS_ENABLED=0 RAY_TMPDIR="$scratch" OMP_NUM_THREADS=1
+# Ray's nodes must share a secret; this one lives as long as the cluster.
+RAY_AUTH_TOKEN="$(python -c 'import secrets; print(secrets.token_hex())')"
+export RAY_AUTH_MODE=token RAY_AUTH_TOKEN
 node=(--node-ip-address 127.0.0.1 --num-cpus 1 --object-store-memory 300000000 --disable-usage-stats)
 ray start --head --port 6379 --include-dashboard false "${node[@]}" >/dev/null
 ray start --address 127.0.0.1:6379 "${node[@]}" >/dev/null

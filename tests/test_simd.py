@@ -1,11 +1,16 @@
 """What only the simd engine promises, and how it agrees with pybullet."""
 
+import platform
+import re
+
+import numba
 import numpy as np
 import pytest
 from lab import STATIC, Lab, needs_pybullet
 from pytest import approx
 
 import keel_gym as keel
+from keel_gym.engines.simd import bodies, contacts, joints, lanes, state
 
 SHAPES = {"sphere": (0, 0, 0, 0, 0.3), "box": (1, 0.3, 0.2, 0.4), "capsule": (2, 0.2, 0.5)}
 
@@ -77,16 +82,16 @@ def test_nothing_at_50_metres_a_second_passes_a_thin_wall_unnoticed(shape, senso
 def pile(worlds, only=None):
     lab, rng = Lab("simd", worlds=True), np.random.default_rng(3)
     lab.floor()
-    bodies = [spawn(lab, shape, y=0.6 + index) for index, shape in enumerate([*SHAPES] * 3)]
+    pieces = [spawn(lab, shape, y=0.6 + index) for index, shape in enumerate([*SHAPES] * 3)]
     lab.start(worlds=1 if only is not None else worlds)
-    for body in bodies:
+    for body in pieces:
         values = {name: rng.uniform(-0.2, 0.2, worlds) for name in ("x", "z", "rot_x", "rot_z")}
         kinds = rng.integers(3, size=worlds)
         pick = slice(None) if only is None else slice(only, only + 1)
         lab.world.set(body, lab.Transform, **{name: each[pick] for name, each in values.items()})
         lab.world.set(body, lab.Collider, shape_type=kinds[pick], size_x=0.2, size_y=0.3, size_z=0.25, radius=0.3)
     lab.run(3)
-    return lab.world.get(bodies, lab.Transform)
+    return lab.world.get(pieces, lab.Transform)
 
 
 def test_a_lane_is_unmoved_by_its_neighbours_shapes():
@@ -111,3 +116,19 @@ def test_meshes_point_to_pybullet():
     lab.world.spawn(lab.Transform(), lab.Body(), lab.Collider(keel.ShapeType3D.MESH, mesh_id=mesh))
     with pytest.raises(keel.PhysicsError, match='engine="pybullet"'):
         lab.app.step()
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="reads x86 assembly")
+def test_the_hot_loops_are_vector_instructions():
+    @numba.njit
+    def hot_loops(works, pairs):
+        work, everywhere = works[0], lanes.from_bits(-1)
+        bodies.accelerate(state.body_at(work.bodies, 0), lanes.nothing(), 0.01)
+        contacts.update_pair(work, pairs[0], lanes.nothing(), 0.01)
+        return contacts.solve_pair(work, pairs[0], everywhere, 0) + joints.solve_joint(work, 0, 0, 0, 1, everywhere, 0.01)
+
+    hot_loops.compile((numba.typeof(np.zeros(1, state.WORK)), numba.typeof(np.zeros(1, state.PAIR_INFO))))
+    (assembly,) = hot_loops.inspect_asm().values()
+    packed, scalar = (len(re.findall(rf"\bv?(?:add|sub|mul|div|sqrt){kind}\b", assembly)) for kind in ("pd", "sd"))
+    assert packed > 1000
+    assert scalar < packed / 50

@@ -47,7 +47,8 @@ def save_scene(world: World, path: PathLike) -> None:
 
     def components(entity: int) -> dict[str, Any]:
         where = store.describe(entity)
-        return {cls.__name__: encode(cls, world.get(entity, cls), where) for cls in store.archetype_of[entity].columns}
+        held = sorted(store.archetype_of[entity].columns, key=lambda cls: cls.__name__)
+        return {cls.__name__: encode(cls, world.get(entity, cls), where) for cls in held}
 
     def entry(entity: int) -> dict[str, Any]:
         name = {"name": store.name_of[entity]} if entity in store.name_of else {}

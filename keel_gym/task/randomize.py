@@ -21,13 +21,12 @@ def _scaled_fields(world: "TaskWorld", name: str, quantity: str) -> list[tuple[A
     """The entities, component and fields that follow a factor, and to what power. The quantity itself is first."""
     physics, dimension = world.physics, world.physics.dimension
     entities = world.store.members(name) or (world.entity(name),)
-    inertia: tuple[type, tuple[str, ...]]
-    inertia = (dimension.body, ("moment",)) if dimension.planar else (Inertia3D, _TENSOR)
+    holder, moments = (dimension.body, ("moment",)) if dimension.planar else (Inertia3D, _TENSOR)
     changes: list[tuple[type, tuple[str, ...], int]]
     if quantity == "mass":
-        changes = [(dimension.body, ("mass",), 1), (*inertia, 1)]
+        changes = [(dimension.body, ("mass",), 1), (holder, moments, 1)]
     elif quantity == "size":
-        changes = [(dimension.transform, tuple(f"scale_{axis}" for axis in dimension.axes), 1), (*inertia, 2)]
+        changes = [(dimension.transform, tuple(f"scale_{axis}" for axis in dimension.axes), 1), (holder, moments, 2)]
     else:
         entities = physics.simulation.layout.entities[physics.senses.shapes(name)].tolist()
         changes = [(dimension.collider, (dimension.restitution if quantity == "restitution" else quantity,), 1)]
