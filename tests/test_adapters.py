@@ -3,6 +3,7 @@
 import copy
 import io
 import random
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -240,3 +241,13 @@ def test_two_player_pong_is_zero_sum():
         _, rewards, terminations, *_ = env.step(dict.fromkeys(env.agents, np.ones(1)))
     assert sorted(rewards.values()) == [-1, 1]
     assert terminations == {"left": True, "right": True}
+
+
+def test_a_version_1_snapshot_still_opens():
+    """Taken from Hopper 20 steps after a reset, as it lands. Never write it again; migrate it."""
+    state = keel.Snapshot.load(Path(__file__).parent / "stored" / "hopper-snapshot-1.npz")
+    envs = gymnasium.make_vec("keel/Hopper-v0", 1, engine="simd")
+    envs.set_state(state)
+    assert same_state(state, envs.get_state())
+    assert envs.world.steps.tolist() == [20]
+    assert envs.world.touching("foot", "ground").all()

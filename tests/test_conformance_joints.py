@@ -143,3 +143,19 @@ def test_a_loop_holds_or_is_refused(new_lab):
             lab.app.step()
     else:
         assert lab.track(plank, "y", 1) == approx(0, abs=0.005)
+
+
+def test_a_chain_straining_at_its_limits_is_the_same_in_any_batch(new_lab):
+    """With every motor and limit active at once, any change in the solver's order would show."""
+    results = []
+    for worlds in (1, 5):
+        lab = new_lab(worlds=True)
+        lab.floor()
+        links = [lab.body(0.5 * index, 1, half=(0.2, 0.1), mass=1 + 3 * (index % 2)) for index in range(7)]
+        for index, pair in enumerate(zip(links, links[1:])):
+            motor = {"motor": Motor.VELOCITY, "target": 3 * (-1) ** index, "max_force": 40}
+            lab.joint(HINGE, *pair, parent_x=0.25, child_x=-0.25, lower=-0.1, upper=0.1, **motor)
+        lab.start(worlds)
+        lab.run(1)
+        results += [row.tobytes() for row in lab.world.get(links, lab.Transform)]
+    assert len(set(results)) == 1

@@ -125,7 +125,9 @@ def test_the_hot_loops_are_vector_instructions():
         work, everywhere = works[0], lanes.from_bits(-1)
         bodies.accelerate(state.body_at(work.bodies, 0), lanes.nothing(), 0.01)
         contacts.update_pair(work, pairs[0], lanes.nothing(), 0.01)
-        return contacts.solve_pair(work, pairs[0], everywhere, 0) + joints.solve_joint(work, 0, 0, 0, 1, everywhere, 0.01)
+        return contacts.solve_pair(work, pairs[0], everywhere, 0) + joints.solve_joint(
+            work, 0, 0, 0, 1, everywhere, 0.01
+        )
 
     hot_loops.compile((numba.typeof(np.zeros(1, state.WORK)), numba.typeof(np.zeros(1, state.PAIR_INFO))))
     (assembly,) = hot_loops.inspect_asm().values()
