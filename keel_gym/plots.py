@@ -21,7 +21,7 @@ def panels(title: str, count: int) -> tuple[Any, Any]:
 
 def legend(axes: Any, lines: Sequence[Any], labels: Sequence[str]) -> None:
     """Labels are users' text, so dollar signs and leading underscores mean nothing."""
-    for text, label in zip(axes.legend(lines, ["-"] * len(lines), frameon=False).get_texts(), labels):
+    for text, label in zip(axes.legend(lines, ["-"] * len(lines), edgecolor="none").get_texts(), labels):
         text.set(text=label, parse_math=False)
 
 

@@ -81,7 +81,8 @@ class KeelVectorEnv(BatchAccess, VectorEnv):
         return tuple(self.frames()) if self.render_mode == "rgb_array" else None
 
     def close_extras(self, **kwargs: Any) -> None:
-        self._shut()
+        if hasattr(self, "batch"):  # Gymnasium 1.2 also closes an env whose constructor failed
+            self._shut()
 
     def _masked(self, info: dict[str, Any], values: dict[str, Any], worlds: np.ndarray) -> dict[str, Any]:
         """Add values for some worlds as Gymnasium wants them: full-length arrays, each with a `_key` mask."""

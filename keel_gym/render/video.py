@@ -35,7 +35,7 @@ def write_video(path: PathLike, frames: Iterable[np.ndarray], fps: float, overwr
             # Players slow down GIFs that are too fast, so drop frames to keep real time.
             every = math.ceil(fps / _GIF_MAX_FPS)
             pictures = [
-                library.fromarray(frame).quantize(dither=library.Dither.NONE)
+                library.fromarray(frame).quantize(method=library.Quantize.MAXCOVERAGE, dither=library.Dither.NONE)
                 for index, frame in enumerate(frames)
                 if index % every == 0
             ]

@@ -7,6 +7,7 @@ commits a whole checkpoint.
 import importlib.metadata
 import json
 import platform
+import warnings
 import zipfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -96,4 +97,7 @@ def load_checkpoint(folder: PathLike, settings: Settings, envs: Any) -> Any:
             data = json.loads(archive.read(_NORMALIZATION))
         for name, each in _statistics(envs).items():
             vars(each).update({key: np.array(value)[()] for key, value in data[name].items()})
-    return algorithm_class(settings.algorithm).load(path, env=envs, device="cpu")
+    with warnings.catch_warnings():
+        # SB3 takes the n-step buffer that it saved, with its settings, for one of ours.
+        warnings.filterwarnings("ignore", r"`n_steps=\d+` is ignored")
+        return algorithm_class(settings.algorithm).load(path, env=envs, device="cpu")
