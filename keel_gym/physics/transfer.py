@@ -44,7 +44,7 @@ from keel_gym.physics.mass import shape_body
 from keel_gym.physics.poses import place, publish, write_columns
 
 _Z = (0.0, 0.0, 1.0)
-_LOOK_AHEAD = 6  # worlds; a large batch outgrows the cache, and its strides are too long for the processor to foresee
+_LOOK_AHEAD = 6  # a large batch outgrows the cache, and its strides are too long for the processor to foresee
 
 
 @kernel
@@ -239,11 +239,13 @@ def pull_bodies(
             if kind != DYNAMIC and kind != KINEMATIC:
                 continue
             body, fields, where = motion[world, slot], seen[world, slot], places[slot]
-            ahead = world + _LOOK_AHEAD
-            prefetch(address_in(seen, ahead, slot), 224)
-            prefetch(address_in(motion, ahead, slot), 192)
-            prefetch(where.transform + ahead * where.transform_stride, 128)
-            prefetch(where.body + ahead * where.body_stride, 128)
+            ahead, later = world + _LOOK_AHEAD, slot
+            if ahead >= kinds.shape[0]:  # few worlds, so perhaps many slots
+                ahead, later = world, min(slot + _LOOK_AHEAD, kinds.shape[1] - 1)
+            prefetch(address_in(seen, ahead, later), 224)
+            prefetch(address_in(motion, ahead, later), 192)
+            prefetch(places[later].transform + ahead * places[later].transform_stride, 128)
+            prefetch(places[later].body + ahead * places[later].body_stride, 128)
             put(body.force, ZERO)
             put(body.torque, ZERO)
             if culprit >= 0 or (kind == KINEMATIC and pending[world, slot].sweeping):
@@ -281,7 +283,7 @@ def add_wrench(
     """
     for index in range(len(worlds)):
         world = worlds[index]
-        prefetch(address_in(motion, world + 4 * _LOOK_AHEAD, slot) + 112, 64)
+        prefetch(address_in(motion, min(world + 4 * _LOOK_AHEAD, len(motion) - 1), slot) + 112, 64)
         if kinds[world, slot] != DYNAMIC:
             continue
         force, torque, point = ZERO, ZERO, vec(at)

@@ -176,10 +176,10 @@ def chart(rows, path):
     titles, targets, ratios = zip(*rows[::-1])
     figure = Figure((9.5, 0.28 * len(rows) + 0.9), layout="constrained")
     axes, titles = figure.subplots(), [title.replace("`", "") for title in titles]
-    bars = axes.barh(
-        titles, ratios, color=["#4d94f2" if ratio >= target else "#f2733f" for ratio, target in zip(ratios, targets)]
-    )
-    axes.bar_label(bars, [f"{ratio:.3g}x" for ratio in ratios], padding=3, fontsize=8)
+    colors = ["#4d94f2" if ratio >= target else "#f2733f" for ratio, target in zip(ratios, targets)]
+    axes.barh(titles, ratios, color=colors)
+    for title, target, ratio in zip(titles, targets, ratios):
+        axes.text(1.08 * max(ratio, target), title, f"{ratio:.3g}x", fontsize=8, verticalalignment="center")
     axes.plot(targets, titles, "|", color="black", markersize=12)
     axes.set(
         xscale="log", xlim=(0.3, 300), xlabel="keel_gym's rate over the other's; the tick is our target", ymargin=0.01

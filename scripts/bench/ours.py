@@ -56,7 +56,7 @@ for _task in (Stack, Crowd, Blink):
     keel.register(f"keel/{_task.__name__}-v0", _task)
 
 
-def stepper(name, engine, count, **make):
+def stepper(name, engine, count, /, **make):
     """A call that takes one whole step, through `gymnasium.make` if `count` is 0."""
     env_id = f"keel/{name}-v0"
     env = (

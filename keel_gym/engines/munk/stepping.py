@@ -112,7 +112,8 @@ def _load(body: Record, properties: Record, motion: Record, gravity: Array, firs
     if first:
         vx, vy, spin = motion.velocity[0], motion.velocity[1], motion.spin[2]
     if properties.damping > 0.0:
-        kept = math.exp(-properties.damping * substep)
+        rate = properties.damping * substep
+        kept = math.exp(-rate) if rate < 746.0 else 0.0  # the same, without the slow path for underflow
         vx, vy, spin = vx * kept, vy * kept, spin * kept
     body.f[0] = motion.force[0] + body.m * (gravity[0] + (vx - body.v[0]) / substep)
     body.f[1] = motion.force[1] + body.m * (gravity[1] + (vy - body.v[1]) / substep)
