@@ -10,11 +10,6 @@ from keel_gym.engines.protocol import BOX, CAPSULE, MOTOR_POSITION, MOTOR_TORQUE
 
 
 @inline
-def filters_agree(a: Record, b: Record) -> bool:
-    return (a.category & b.mask) != 0 and (b.category & a.mask) != 0
-
-
-@inline
 def spring_force(stiffness: Real, damping: Real, stretch: Real, speed: Real) -> Real:
     """The force on the child, along the line from the parent's anchor to its own."""
     return -stiffness * stretch - damping * speed

@@ -192,11 +192,6 @@ def gather(builder: Any, address: Any, stride: Any, count: Any) -> Any:
     return [_shuffle(builder, whole, whole, range(field, 4 * WIDTH, 4)) for field in range(4)]
 
 
-@_primitive(LANES, types.int64)
-def load_lanes(builder: Any, address: Any) -> Any:
-    return builder.load(builder.inttoptr(address, _FLOATS.as_pointer()), align=8)
-
-
 def struct(**fields: int) -> tuple[Any, int]:
     """A struct of lanes; a field of n is a tuple, and of 9 three vectors.
 
