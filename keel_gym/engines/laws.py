@@ -4,9 +4,44 @@ import math
 
 import numpy as np
 
-from keel_gym.compiled.jit import Array, Record, inline
-from keel_gym.compiled.vectors import Quat, Real, Vec, add_scaled, cross, dot, over, put, rotate, scale, times, unrotate
-from keel_gym.engines.protocol import BOX, CAPSULE, MOTOR_POSITION, MOTOR_TORQUE, SPHERE, Geometry
+from keel_gym.compiled.jit import Array, Record, inline, routine
+from keel_gym.compiled.vectors import (
+    IDENTITY,
+    ZERO,
+    Quat,
+    Real,
+    Vec,
+    add,
+    add_scaled,
+    compose,
+    cross,
+    dot,
+    inverse,
+    over,
+    put,
+    quat,
+    rotate,
+    scale,
+    sub,
+    times,
+    unit,
+    unrotate,
+    vec,
+    wrap,
+)
+from keel_gym.engines.protocol import (
+    BOX,
+    CAPSULE,
+    HINGE,
+    MOTOR_POSITION,
+    MOTOR_TORQUE,
+    SLIDER,
+    SPHERE,
+    SPRING,
+    Geometry,
+)
+
+State = tuple[Vec, Quat, float, Vec, Vec]
 
 
 @inline
@@ -25,6 +60,39 @@ def motor_effort(joint: Record) -> float:
 def motor_gain(joint: Record, substep: float) -> float:
     """The share of a position error that is closed in a second; never more than all of it in one substep."""
     return min(joint.gain, 1.0 / substep) if joint.motor == MOTOR_POSITION else 0.0
+
+
+@inline
+def state_of(motion: Array, world: int, slot: int) -> State:
+    if slot < 0:
+        return ZERO, IDENTITY, 0.0, ZERO, ZERO
+    body = motion[world, slot]
+    return vec(body.position), quat(body.orientation), body.angle, vec(body.velocity), vec(body.spin)
+
+
+@routine
+def measure_joint(joint: Record, kind: int, parent: State, child: State, near: float, planar: bool) -> tuple[Vec, Vec]:
+    """Set the coordinates; a hinge takes the angle nearest `near`. Returns the anchors' gap and its rate."""
+    parent_arm, child_arm = rotate(parent[1], vec(joint.parent_anchor)), rotate(child[1], vec(joint.child_anchor))
+    point = add(child[0], child_arm)
+    gap = sub(point, add(parent[0], parent_arm))
+    carried = add(parent[3], cross(parent[4], sub(point, parent[0])))
+    rate = sub(add(child[3], cross(child[4], child_arm)), carried)
+    turn = compose(inverse(parent[1]), compose(child[1], inverse(quat(joint.rest))))
+    put(joint.turn, turn)
+    put(joint.spin, unrotate(parent[1], sub(child[4], parent[4])))
+    if kind == HINGE:
+        if planar:
+            joint.position = child[2] - parent[2] - joint.rest_angle
+        else:
+            angle = 2.0 * math.atan2(dot((turn[0], turn[1], turn[2]), vec(joint.axis)), turn[3])
+            joint.position = near + wrap(angle - near)
+        joint.velocity = dot(vec(joint.spin), vec(joint.axis))
+    elif kind == SLIDER or kind == SPRING:
+        axis = rotate(parent[1], vec(joint.axis)) if kind == SLIDER else unit(gap)
+        joint.position, joint.velocity = dot(gap, axis), dot(rate, axis)
+        gap, rate = add_scaled(gap, axis, -joint.position), add_scaled(rate, axis, -joint.velocity)
+    return gap, rate
 
 
 @inline

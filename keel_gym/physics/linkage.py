@@ -30,8 +30,8 @@ from keel_gym.compiled.vectors import (
     unit,
     unrotate,
     vec,
-    wrap,
 )
+from keel_gym.engines.laws import State, measure_joint, state_of
 from keel_gym.engines.protocol import (
     BALL,
     CHANGED,
@@ -51,44 +51,9 @@ from keel_gym.physics import faults
 from keel_gym.physics.fields import MOTOR, TELEPORT
 from keel_gym.physics.poses import publish
 
-State = tuple[Vec, Quat, float, Vec, Vec]
-
 # How far a written pose or velocity may miss its joint, as a share of the bodies' size, and still be snapped to it.
 _TOLERANCE = 0.03
 _POSING = MOVED | VELOCITY | RESHAPED | NEW
-
-
-@inline
-def _state(motion: Array, world: int, slot: int) -> State:
-    if slot < 0:
-        return ZERO, IDENTITY, 0.0, ZERO, ZERO
-    body = motion[world, slot]
-    return vec(body.position), quat(body.orientation), body.angle, vec(body.velocity), vec(body.spin)
-
-
-@routine
-def _measure(joint: Record, kind: int, parent: State, child: State, near: float, planar: bool) -> tuple[Vec, Vec]:
-    """Set the coordinates; a hinge takes the angle nearest `near`. Returns the anchors' gap and its rate."""
-    parent_arm, child_arm = rotate(parent[1], vec(joint.parent_anchor)), rotate(child[1], vec(joint.child_anchor))
-    point = add(child[0], child_arm)
-    gap = sub(point, add(parent[0], parent_arm))
-    carried = add(parent[3], cross(parent[4], sub(point, parent[0])))
-    rate = sub(add(child[3], cross(child[4], child_arm)), carried)
-    turn = compose(inverse(parent[1]), compose(child[1], inverse(quat(joint.rest))))
-    put(joint.turn, turn)
-    put(joint.spin, unrotate(parent[1], sub(child[4], parent[4])))
-    if kind == HINGE:
-        if planar:
-            joint.position = child[2] - parent[2] - joint.rest_angle
-        else:
-            angle = 2.0 * math.atan2(dot((turn[0], turn[1], turn[2]), vec(joint.axis)), turn[3])
-            joint.position = near + wrap(angle - near)
-        joint.velocity = dot(vec(joint.spin), vec(joint.axis))
-    elif kind == SLIDER or kind == SPRING:
-        axis = rotate(parent[1], vec(joint.axis)) if kind == SLIDER else unit(gap)
-        joint.position, joint.velocity = dot(gap, axis), dot(rate, axis)
-        gap, rate = add_scaled(gap, axis, -joint.position), add_scaled(rate, axis, -joint.velocity)
-    return gap, rate
 
 
 @routine
@@ -179,7 +144,7 @@ def _fit_to_child(
 ) -> int:
     """Take the coordinates from the pose or velocity that was written to the child, if the joint allows it."""
     position, velocity, turn, spin = joint.position, joint.velocity, quat(joint.turn), vec(joint.spin)
-    gap, rate = _measure(joint, kind, parent, child, position, planar)
+    gap, rate = measure_joint(joint, kind, parent, child, position, planar)
     free_turn, free_spin = _free_turn(joint, kind)
     twist = length(to_rotation_vector(compose(inverse(free_turn), quat(joint.turn))))
     slip = length(rate) + size * length(sub(vec(joint.spin), free_spin))
@@ -248,7 +213,7 @@ def push_joints(
                 return faults.NOT_POSABLE, world, index
             written = (on_child | (MOVED if own & NEW else 0)) & (MOVED | VELOCITY) & ~own
             if written and link.in_tree:
-                parent, child = _state(motion, world, link.parent), _state(motion, world, link.child)
+                parent, child = state_of(motion, world, link.parent), state_of(motion, world, link.child)
                 body, placed = bodies[world, link.child], seen[world, link.child]
                 gyration = math.sqrt(max(body.inertia[0], body.inertia[1], body.inertia[2]) / body.mass)
                 size = gyration + length(vec(joint.child_anchor))
@@ -269,9 +234,9 @@ def push_joints(
                 on_parent &= RESHAPED  # a driven kinematic parent drags its child along through the joint
             if not (joint_marks[world, index] | marks[world, link.child] | on_parent) & _POSING:
                 continue
-            parent = _state(motion, world, link.parent)
+            parent = state_of(motion, world, link.parent)
             if not link.in_tree:
-                _measure(joint, link.kind, parent, _state(motion, world, link.child), joint.position, planar)
+                measure_joint(joint, link.kind, parent, state_of(motion, world, link.child), joint.position, planar)
                 _publish(joint, fields, joint_places[index], world)
                 continue
             _pose_child(joint, link.kind, parent, motion[world, link.child])
@@ -299,8 +264,8 @@ def pull_joints(
         for index in range(len(links)):
             link, joint, fields = links[index], joints[world, index], joint_seen[world, index]
             if link.kind != FIXED:
-                parent, child = _state(motion, world, link.parent), _state(motion, world, link.child)
-                _measure(joint, link.kind, parent, child, fields.position + fields.velocity * dt, planar)
+                parent, child = state_of(motion, world, link.parent), state_of(motion, world, link.child)
+                measure_joint(joint, link.kind, parent, child, fields.position + fields.velocity * dt, planar)
                 if dt > 0.0:
                     _publish(joint, fields, joint_places[index], world)
                 else:

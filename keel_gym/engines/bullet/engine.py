@@ -10,6 +10,7 @@ import numpy as np
 
 from keel_gym.compiled.threads import usable_cores
 from keel_gym.engines.bullet import client
+from keel_gym.engines.bullet.accounts import Accounts
 from keel_gym.engines.bullet.assembly import MAX_LINKS
 from keel_gym.engines.bullet.share import COMMON, PER_WORLD, Share
 from keel_gym.engines.bullet.worker import Worker
@@ -40,6 +41,7 @@ class BulletEngine(Engine):
         self._workers = workers if os.name == "posix" else 1
         self._shares: list[Any] = []
         self._cuts: list[int] = []
+        self._accounts: Accounts | None = None
         self._revision, self._owner, self._closed = -1, os.getpid(), False
         weakref.finalize(self, _close, self._shares)
 
@@ -82,6 +84,8 @@ class BulletEngine(Engine):
                 self._open()
             if self._revision != self.tables.revision:
                 self._bind()
+            if self._accounts:
+                self._accounts.open()
             if len(shares) == 1:
                 found = shares[0].step(substep, substeps)
             else:
@@ -91,7 +95,10 @@ class BulletEngine(Engine):
         except BaseException:  # the clients are in no known state; the next step builds new ones from the tables
             _close(shares)
             raise
-        return np.frombuffer(bytearray(found), CONTACT) if found else _NO_CONTACTS
+        rows = np.frombuffer(bytearray(found), CONTACT) if found else _NO_CONTACTS
+        if self._accounts:
+            self._accounts.close(rows, substep, dt)
+        return rows
 
     def close(self) -> None:
         self._closed = True
@@ -113,4 +120,5 @@ class BulletEngine(Engine):
         for share, start, stop in zip(self._shares, self._cuts, self._cuts[1:]):
             cut = {name: getattr(tables, name)[start:stop] for name in PER_WORLD}
             share.bind(SimpleNamespace(**cut, **{name: getattr(tables, name) for name in COMMON}))
+        self._accounts = Accounts(tables, self._accounts) if tables.links["in_tree"].any() else None
         self._revision = tables.revision

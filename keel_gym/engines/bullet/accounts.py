@@ -1,0 +1,211 @@
+"""Holding jointed bodies to the energy and the momentum that they were given.
+
+pybullet steps their Coriolis forces explicitly, which feeds a whirling chain until it blows up, and sends a free one
+off course. So each step's gains are set against what the forces did, and a surplus is taken out of the chain's motion.
+"""
+
+import math
+
+import numpy as np
+
+from keel_gym.compiled.jit import Array, Record, bind, inline, kernel, routine
+from keel_gym.compiled.vectors import ZERO, Vec, add, add_scaled, dot, put, quat, scale, sub, times, unrotate, vec
+from keel_gym.engines.laws import measure_joint, motor_effort, state_of
+from keel_gym.engines.protocol import (
+    CHANGED,
+    DYNAMIC,
+    FRESH,
+    MOTOR_POSITION,
+    MOTOR_VELOCITY,
+    MOVED,
+    THE_WORLD,
+    VELOCITY,
+    Tables,
+    record,
+)
+
+_BRISK = 0.01  # radians in a substep; the error goes with its square, and under this it is lost among others
+_MOST_ERROR = 8.0  # times that square; a larger gain has another cause, such as being pushed out of the floor
+_CREDIT = 0.2  # the share of its energy that a tree may lose in error and win back; more keeps a wild one wild
+_SLACK = 0.02  # mending is slow, so errors are left until they reach this share of the liveliest motion so far
+
+ACCOUNT = record(
+    surplus=1, stray=3, peak=1, mended=np.int64, driven=np.int64, held=np.int64, lossy=np.int64, gain=1, kick=3,
+    kinetic=1, spin=1, mass=1, momentum=3,
+)  # fmt: skip
+"""One tree's. `surplus` and `stray` sum each step's unearned energy, `gain`, and momentum, `kick`. It is `driven` if
+something did work that we cannot sum, `held` if something may have taken momentum, and `lossy` if energy. `spin` is the
+square of the fastest."""
+
+
+@inline
+def _kinetic(body: Record, motion: Record) -> float:
+    velocity, spin = vec(motion.velocity), unrotate(quat(motion.orientation), vec(motion.spin))
+    return 0.5 * (body.mass * dot(velocity, velocity) + dot(spin, times(vec(body.inertia), spin)))
+
+
+@inline
+def _lagging(motion: Record, substep: float) -> Vec:
+    """Where a body was when it had its velocity. Work up to there has no error of the first order."""
+    return add_scaled(vec(motion.position), vec(motion.velocity), -0.5 * substep)
+
+
+@inline
+def _is_still(kinds: Array, motion: Array, world: int, slot: int) -> bool:
+    if slot == THE_WORLD:
+        return True
+    body = motion[world, slot]
+    return kinds[world, slot] != DYNAMIC and vec(body.velocity) == ZERO and vec(body.spin) == ZERO
+
+
+@inline
+def _note_pull(accounts: Array, tree_of: Array, kinds: Array, motion: Array, world: int, a: int, b: int) -> None:
+    """Two bodies pushed each other. That does no work on a tree if the other is still, or is its own."""
+    for one, other in ((a, b), (b, a)):
+        if tree_of[one] >= 0:
+            account, outside = accounts[world, tree_of[one]], tree_of[one] != tree_of[other]
+            account.lossy = 1
+            account.held |= outside
+            account.driven |= outside and not _is_still(kinds, motion, world, other)
+
+
+@inline
+def _forget(account: Record) -> None:
+    account.surplus = account.peak = 0.0
+    put(account.stray, ZERO)
+
+
+@kernel
+def _open(accounts: Array, tree_of: Array, changes: Array, world_changes: Array) -> None:
+    for world in range(len(accounts)):
+        for slot in range(changes.shape[1]):
+            if tree_of[slot] >= 0 and accounts[world, tree_of[slot]].mended and not world_changes[world] & FRESH:
+                changes[world, slot] |= MOVED | VELOCITY
+                world_changes[world] |= CHANGED
+        for tree in range(accounts.shape[1]):
+            account = accounts[world, tree]
+            account.mended = account.driven = account.held = account.lossy = 0
+            account.gain = account.kinetic = account.spin = account.mass = 0.0
+            put(account.momentum, ZERO)
+            put(account.kick, ZERO)
+            if world_changes[world] & FRESH:
+                _forget(account)
+
+
+@routine
+def _add_body(
+    account: Record, body: Record, before: Record, after: Record, gravity: Vec, substep: float, dt: float
+) -> None:
+    kinetic, force = _kinetic(body, after), add_scaled(vec(before.force), gravity, body.mass)
+    work = dot(force, sub(_lagging(after, substep), _lagging(before, substep)))
+    account.gain += kinetic - _kinetic(body, before) - work
+    account.kinetic += kinetic
+    account.mass += body.mass
+    account.spin = max(account.spin, dot(vec(after.spin), vec(after.spin)))
+    account.driven |= vec(before.torque) != ZERO
+    account.held |= body.damping > 0.0
+    account.lossy |= body.damping + body.spin_damping > 0.0
+    change = scale(sub(vec(after.velocity), vec(before.velocity)), body.mass)
+    put(account.kick, add(vec(account.kick), add_scaled(change, force, -dt)))
+    put(account.momentum, add_scaled(vec(account.momentum), vec(after.velocity), body.mass))
+
+
+@routine
+def _settle(account: Record, floating: bool, substep: float, dt: float) -> tuple[Vec, Vec, float]:
+    """A tree's velocity as a whole, what that should be, and the share to keep of the rest of its motion."""
+    drift = scale(vec(account.momentum), 1.0 / account.mass) if floating else ZERO
+    own = account.kinetic - 0.5 * account.mass * dot(drift, drift)
+    if account.driven or account.spin * substep * substep < _BRISK * _BRISK or not own > 0.0:
+        _forget(account)
+        return drift, drift, 1.0
+    kick = vec(account.kick) if floating and not account.held else ZERO
+    stray = ZERO if account.held else add(vec(account.stray), kick)
+    gain = account.gain - dot(kick, add_scaled(drift, kick, -0.5 / account.mass))
+    surplus = account.surplus + min(gain, _MOST_ERROR * account.spin * substep * dt * own)
+    account.peak = max(account.peak, min(own, own - surplus))
+    surplus = max(surplus, 0.0 if account.lossy else -_CREDIT * account.peak)
+    account.mended = max(surplus, 0.5 * dot(stray, stray) / (account.mass * _SLACK)) > _SLACK * account.peak
+    repaid = min(max(surplus, 0.0), own) * account.mended
+    account.surplus = surplus - repaid
+    put(account.stray, ZERO if account.mended else stray)
+    return drift, add_scaled(drift, stray, -1.0 / account.mass), math.sqrt(1.0 - repaid / own)
+
+
+@kernel
+def _close(
+    accounts: Array,
+    tree_of: Array,
+    roots: Array,
+    scratch: Array,
+    before: Array,
+    motion: Array,
+    bodies: Array,
+    kinds: Array,
+    joints: Array,
+    links: Array,
+    owners: Array,
+    gravity: Array,
+    rows: Array,
+    substep: float,
+    dt: float,
+) -> None:
+    for index in range(len(rows)):
+        row = rows[index]
+        if row.impulse > 0.0:
+            _note_pull(accounts, tree_of, kinds, motion, row.world, owners[row.a], owners[row.b])
+    for world in range(len(accounts)):
+        for slot in range(len(owners)):
+            if tree_of[slot] >= 0 and kinds[world, slot] == DYNAMIC:
+                account, pull = accounts[world, tree_of[slot]], vec(gravity[world])
+                _add_body(account, bodies[world, slot], before[world, slot], motion[world, slot], pull, substep, dt)
+        for index in range(len(links)):
+            link, joint = links[index], joints[world, index]
+            servo = joint.max_force > 0.0 and (joint.motor == MOTOR_POSITION or joint.motor == MOTOR_VELOCITY)
+            for slot in (link.parent, link.child):
+                if tree_of[slot] >= 0 and (servo or not link.in_tree):
+                    accounts[world, tree_of[slot]].driven = 1
+            if link.in_tree and (joint.damping > 0.0 or joint.lower > -math.inf or joint.upper < math.inf):
+                accounts[world, tree_of[link.child]].lossy = 1
+            if link.in_tree and motor_effort(joint):
+                scratch[0] = joint
+                now, near = scratch[0], joint.position + joint.velocity * dt
+                parent, child = state_of(motion, world, link.parent), state_of(motion, world, link.child)
+                measure_joint(now, link.kind, parent, child, near, False)
+                travel = now.position - joint.position - 0.5 * substep * (now.velocity - joint.velocity)
+                accounts[world, tree_of[link.child]].gain -= motor_effort(joint) * travel
+        for tree in range(len(roots)):
+            account, floating = accounts[world, tree], roots[tree] >= 0 and kinds[world, roots[tree]] == DYNAMIC
+            account.driven |= not floating and not _is_still(kinds, motion, world, roots[tree])
+            drift, due, kept = _settle(account, floating, substep, dt)
+            for slot in range(len(owners) if account.mended else 0):
+                if tree_of[slot] == tree and kinds[world, slot] == DYNAMIC:
+                    body = motion[world, slot]
+                    put(body.velocity, add_scaled(due, sub(vec(body.velocity), drift), kept))
+                    put(body.spin, scale(vec(body.spin), kept))
+
+
+class Accounts:
+    """Call `open` before each step, and `close` after it."""
+
+    def __init__(self, tables: Tables, earlier: "Accounts | None") -> None:
+        t, roots = tables, []
+        tree_of = np.full(len(t.owners) + 1, -1)  # the last is the world's
+        for _, parent, child, _ in t.links[t.links["in_tree"] != 0].tolist():
+            if tree_of[parent] < 0:
+                roots.append(parent)
+            tree_of[child] = len(roots) - 1 if tree_of[parent] < 0 else tree_of[parent]
+            tree_of[parent] = -1 if parent == THE_WORLD else tree_of[child]
+        # New joints make every world FRESH, so accounts of the same shape are either still right or about to be wiped.
+        shape = t.num_worlds, len(roots)
+        accounts = earlier.accounts if earlier and earlier.accounts.shape == shape else np.zeros(shape, ACCOUNT)
+        self.accounts: np.ndarray = accounts
+        self._motion, self._before = t.motion.view(np.uint8), t.motion.copy()
+        self._open = bind(_open, accounts, tree_of, t.changes, t.world_changes)
+        self.close = bind(
+            _close, accounts, tree_of, np.array(roots), np.zeros(1, t.joints.dtype), self._before, t.motion, t.bodies,
+            t.kinds, t.joints, t.links, t.owners, t.gravity,
+        )  # fmt: skip
+
+    def open(self) -> None:
+        self._open()
+        self._before.view(np.uint8)[...] = self._motion
