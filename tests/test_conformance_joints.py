@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from lab import KINEMATIC, STATIC, G
 from pytest import approx
+from scipy.spatial.transform import Rotation
 
 import keel_gym as keel
 from keel_gym import JointType, Motor
@@ -159,3 +160,62 @@ def test_a_chain_straining_at_its_limits_is_the_same_in_any_batch(new_lab):
         lab.run(1)
         results += [row.tobytes() for row in lab.world.get(links, lab.Transform)]
     assert len(set(results)) == 1
+
+
+def rods(lab, count, length, kind=HINGE, **joint):
+    """A free chain along X, of rods that weigh 1 kg."""
+    links = [lab.body(index * length, half=(0.4 * length, 0.05 * length, 0.05 * length)) for index in range(count)]
+    joints = [
+        lab.joint(kind, *pair, parent_x=length / 2, child_x=-length / 2, **joint) for pair in zip(links, links[1:])
+    ]
+    return links, joints
+
+
+def kinetic_energy(lab, links):
+    total = 0
+    for link in links:
+        velocity, spin = (np.array([lab.read(link, field + axis) for axis in "xyz"]) for field in ("vel_", "ang_vel_"))
+        own = Rotation.from_quat(lab.physics.orientation(link).copy()).inv().apply(spin)
+        total += (velocity @ velocity + lab.physics.inertia(link) @ own**2) / 2
+    return total
+
+
+@pytest.mark.parametrize("kind", [HINGE, BALL])
+@pytest.mark.parametrize("kick", [5, 30])
+def test_a_whirling_chain_gains_no_energy_and_keeps_its_momentum(new_lab_3d, kind, kick):
+    lab = new_lab_3d(gravity=0)
+    links, _ = rods(lab, 5, 0.3, kind)
+    lab.physics.apply_impulse(links[-1], 0, kick, 0.3 * kick)
+    lab.app.step()
+    energies = lab.run(4, lambda: kinetic_energy(lab, links))
+    assert 0.4 * energies[0] < min(energies) <= max(energies) < 1.05 * energies[0]
+    assert sum(lab.read(link, "vel_y") for link in links) == approx(kick, rel=0.05)
+
+
+def test_a_motors_work_becomes_a_chains_energy(new_lab_3d):
+    lab = new_lab_3d(gravity=0)
+    links, (hinge,) = rods(lab, 2, 1.0, motor=Motor.TORQUE, target=1.5)
+    lab.run(0.4)
+    assert lab.read(hinge, "velocity") > 5
+    assert kinetic_energy(lab, links) == approx(1.5 * lab.read(hinge, "position"), rel=0.04)
+
+
+def test_a_door_that_scrapes_the_floor_stays_on_its_hinge(new_lab_3d):
+    lab = new_lab_3d()
+    lab.floor(friction=0)
+    door = lab.body(0.5, 0.499, half=(0.5, 0.5, 0.02))
+    hinge = lab.joint(HINGE, 0, door, parent_y=0.499, child_x=-0.5, axis_y=1.0, axis_z=0.0, velocity=1.0)
+    lab.run(1)
+    assert [lab.read(hinge, "position"), lab.read(door, "y")] == approx([1, 0.499], abs=0.002)
+
+
+def test_a_light_lever_bears_a_heavy_load_on_its_tip(new_lab_3d):
+    """The floor carries the load's weight by its share of the lever's length."""
+    lab = new_lab_3d()
+    floor = lab.floor(friction=0)
+    tip, load = lab.body(2, 0.1, radius=0.1, mass=0.1), lab.body(0.5, 0.1, radius=0.05, mass=100)
+    lab.joint(HINGE, 0, tip, parent_y=0.1, child_x=-2.0)
+    lab.joint(FIXED, tip, load, parent_x=-1.5)
+    lab.run(1)
+    assert lab.physics.impulse(tip, floor) * 60 == approx((0.1 + 100 / 4) * G, rel=0.01)
+    assert lab.read(load, "y") == approx(0.1, abs=0.001)

@@ -10,7 +10,7 @@ from lab import STATIC, Lab, needs_pybullet
 from pytest import approx
 
 import keel_gym as keel
-from keel_gym.engines.simd import bodies, contacts, joints, lanes, state
+from keel_gym.engines.simd import bodies, contacts, joints, lanes, state, trees
 
 SHAPES = {"sphere": (0, 0, 0, 0, 0.3), "box": (1, 0.3, 0.2, 0.4), "capsule": (2, 0.2, 0.5)}
 
@@ -101,6 +101,23 @@ def test_a_lane_is_unmoved_by_its_neighbours_shapes():
         assert pile(19, world)[0].tobytes() == together[world].tobytes()
 
 
+def folding_arm(root_kinds):
+    """Its tip folds onto its root, and the root lands on the floor if it can fall."""
+    lab = Lab("simd", worlds=True)
+    lab.floor()
+    links = [lab.body(index, 1, half=(0.4, 0.1)) for index in range(4)]
+    for pair in zip(links, links[1:]):
+        lab.joint(keel.JointType.HINGE, *pair, parent_x=0.5, child_x=-0.5, motor=keel.Motor.TORQUE, target=40)
+    lab.start(worlds=len(root_kinds))
+    lab.world.set(links[0], lab.Body, body_type=np.array(root_kinds))
+    assert np.any(lab.run(3, lambda: lab.physics.touched(links[0], links[2:])), axis=(0, 2)).all()
+    return [row.tobytes() for row in lab.world.get(links, lab.Transform)]
+
+
+def test_a_tree_is_unmoved_by_the_kind_of_its_neighbours_roots():
+    assert folding_arm([0, 1, 2]) == [folding_arm([kind])[0] for kind in range(3)]
+
+
 def test_no_contact_is_dropped_for_lack_of_room():
     lab = Lab("simd")
     lab.floor()
@@ -121,15 +138,16 @@ def test_meshes_point_to_pybullet():
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="reads x86 assembly")
 def test_the_hot_loops_are_vector_instructions():
     @numba.njit
-    def hot_loops(works, pairs):
+    def hot_loops(works, pairs, order):
         work, everywhere = works[0], lanes.from_bits(-1)
         bodies.accelerate(state.body_at(work.bodies, 0), lanes.nothing(), 0.01)
         contacts.update_pair(work, pairs[0], lanes.nothing(), 0.01)
-        return contacts.solve_pair(work, pairs[0], everywhere, 0) + joints.solve_joint(
-            work, 0, 0, 0, 1, everywhere, 0.01
+        trees.join_trees(work, order)
+        return contacts.solve_pair(work, pairs[0], everywhere, 0) + joints.solve_tree_drive(
+            work, 0, 1, everywhere, 0.01
         )
 
-    hot_loops.compile((numba.typeof(np.zeros(1, state.WORK)), numba.typeof(np.zeros(1, state.PAIR_INFO))))
+    hot_loops.compile(tuple(numba.typeof(np.zeros(1, kind)) for kind in (state.WORK, state.PAIR_INFO, int)))
     (assembly,) = hot_loops.inspect_asm().values()
     packed, scalar = (len(re.findall(rf"\bv?(?:add|sub|mul|div|sqrt){kind}\b", assembly)) for kind in ("pd", "sd"))
     assert packed > 1000

@@ -31,6 +31,7 @@ from keel_gym.engines.simd.lanes import (
     splat,
     where,
 )
+from keel_gym.engines.simd.matrices import tensor
 
 # Contacts are looked for this far out, as a share of a shape's thickness, beyond what it can travel.
 SKIN = 0.04
@@ -44,13 +45,7 @@ def velocity_at(velocity: Vec, spin: Vec, arm: Vec) -> Vec:
 @routine
 def accelerate(body: Record, gravity: Vec, substep: float) -> None:
     dynamic, moments = body.dynamic > 0.0, body.inverse_moments
-    x, y, z = basis(body.orientation)
-    weighted = scale(x, moments[0]), scale(y, moments[1]), scale(z, moments[2])
-    body.inverse_inertia = (
-        from_frame(weighted, (x[0], y[0], z[0])),
-        from_frame(weighted, (x[1], y[1], z[1])),
-        from_frame(weighted, (x[2], y[2], z[2])),
-    )
+    body.inverse_inertia = tensor(body.orientation, moments)
     velocity, spin = body.velocity, body.spin
     body.velocity_before, body.spin_before = velocity, spin
     uneven = dynamic & ~((moments[0] == moments[1]) & (moments[0] == moments[2]))

@@ -16,13 +16,14 @@ from keel_gym.engines.simd.lanes import (
     most,
     nothing,
     splat,
-    tangents,
     where,
 )
+from keel_gym.engines.simd.response import point_mobility, refresh, shove, shove_loose
 from keel_gym.engines.simd.state import POINTS, body_at, pair_at, point_at, shape_at, touch_at
 
 BOUNCE_THRESHOLD = 0.2  # m/s, as in pybullet
 _PUSH_OUT_SPEED = 3.0
+_LOCKED = 1e-3  # joints have locked a direction that gives by less than this share of what loose bodies would
 _TOLERANCE = 0.004  # a speed does not matter if it covers less than this share of the skin in a substep
 # An overlap is a heavily damped spring that swings once in eight substeps. A stiffer one sets tall stacks rocking.
 _OMEGA, _DAMPING_RATIO = 0.25 * math.pi, 10.0
@@ -31,10 +32,36 @@ _PUSH_OUT_RATE, _FIRMNESS = _OMEGA / (2.0 * _DAMPING_RATIO + _OMEGA), _STIFFNESS
 
 
 @inline
-def _give(a: Record, b: Record, arm_a: Vec, arm_b: Vec, u: Vec, v: Vec) -> Real:
-    """The part of the speed along u, from a unit impulse along v, that is due to turning."""
-    turning_a = dot(cross(arm_a, u), from_frame(a.inverse_inertia, cross(arm_a, v)))
-    return turning_a + dot(cross(arm_b, u), from_frame(b.inverse_inertia, cross(arm_b, v)))
+def _mass_for(give: Real, if_loose: Real) -> Real:
+    """1 / give, falling smoothly to 0 for a direction in which joints let nothing move."""
+    floor = _LOCKED * if_loose
+    return give / (give * give + floor * floor)
+
+
+@routine
+def _weigh(work: Record, info: Record, point: Record, normal: Vec, mask: Mask) -> None:
+    """Find the masses that a point's push and rub move, and the slip that a push drags along."""
+    if_loose = body_at(work.bodies, info.body_a).inverse_mass + body_at(work.bodies, info.body_b).inverse_mass
+    x, y, z = mobility = point_mobility(work, info.body_a, info.body_b, point.arm_a, point.arm_b)
+    pushed = from_frame(mobility, normal)
+    give = dot(pushed, normal)
+    # One mass for both tangents, the lighter, so that friction opposes the slip exactly.
+    mean = 0.5 * (x[0] + y[1] + z[2] - give)
+    mean_square = 0.5 * (dot(x, x) + dot(y, y) + dot(z, z) + give * give) - dot(pushed, pushed)
+    largest = mean + math.sqrt(most(mean_square - mean * mean, 0.0))
+    point.mass = where(mask, _mass_for(give, if_loose), point.mass)
+    point.rub_mass = where(mask, _mass_for(largest, if_loose), point.rub_mass)
+    point.drag = choose(mask, add_scaled(pushed, normal, -give), point.drag)
+
+
+@routine
+def weigh_jointed_pair(work: Record, info: Record) -> None:
+    """These masses change with the whole tree's pose, and so cannot be kept with the manifold."""
+    normal = pair_at(work.pairs, info.index).normal
+    for number in range(POINTS):
+        if info.points >> number & 1:
+            point = point_at(work.points, info.index * POINTS + number)
+            _weigh(work, info, point, normal, point.firmness > 0.0)
 
 
 @routine
@@ -58,8 +85,6 @@ def _renew(work: Record, info: Record, due: Mask, margin: Real, substep: float) 
 
     pair.normal = choose(due, normal, pair.normal)
     pair.friction, pair.bounce = shape_a.friction * shape_b.friction, shape_a.restitution * shape_b.restitution
-    first, second = tangents(normal)
-    sliding = a.inverse_mass + b.inverse_mass
     for number in range(POINTS):
         touch, point = touch_at(work.touches, number), point_at(work.points, info.index * POINTS + number)
         valid = due & (touch.gap < margin)
@@ -67,12 +92,8 @@ def _renew(work: Record, info: Record, due: Mask, margin: Real, substep: float) 
         if bits(valid):
             arm_a, arm_b = sub(touch.point, a.position), sub(touch.point, add_scaled(b.position, velocity, time))
             point.arm_a, point.arm_b = choose(valid, arm_a, point.arm_a), choose(valid, arm_b, point.arm_b)
-            point.mass = where(valid, 1.0 / (sliding + _give(a, b, arm_a, arm_b, normal, normal)), point.mass)
-            # One mass for both tangents, the lighter, so that friction opposes the slip exactly.
-            k11, k22 = _give(a, b, arm_a, arm_b, first, first), _give(a, b, arm_a, arm_b, second, second)
-            k12, spread = _give(a, b, arm_a, arm_b, first, second), 0.5 * (k11 - k22)
-            largest = sliding + 0.5 * (k11 + k22) + math.sqrt(spread * spread + k12 * k12)
-            point.rub_mass = where(valid, 1.0 / largest, point.rub_mass)
+            if not info.jointed:
+                _weigh(work, info, point, normal, valid)
 
 
 @routine
@@ -127,10 +148,16 @@ def _note_touch(info: Record, pair: Record, a: Record, point: Record, touching: 
 
 @inline
 def _strike(a: Record, b: Record, point: Record, impulse: Vec) -> None:
-    a.velocity = add_scaled(a.velocity, impulse, -a.inverse_mass)
-    a.spin = sub(a.spin, from_frame(a.inverse_inertia, cross(point.arm_a, impulse)))
-    b.velocity = add_scaled(b.velocity, impulse, b.inverse_mass)
-    b.spin = add(b.spin, from_frame(b.inverse_inertia, cross(point.arm_b, impulse)))
+    back = scale(impulse, -1.0)
+    shove_loose(a, back, cross(point.arm_a, back))
+    shove_loose(b, impulse, cross(point.arm_b, impulse))
+
+
+@routine
+def _strike_jointed(work: Record, info: Record, point: Record, impulse: Vec) -> None:
+    back = scale(impulse, -1.0)
+    shove(work, info.body_a, back, cross(point.arm_a, back))
+    shove(work, info.body_b, impulse, cross(point.arm_b, impulse))
 
 
 @inline
@@ -140,6 +167,7 @@ def _slip(a: Record, b: Record, point: Record) -> Vec:
 
 @routine
 def warm_start_pair(work: Record, info: Record) -> None:
+    """This comes before the trees are joined, while every body is loose."""
     a, b, pair = body_at(work.bodies, info.body_a), body_at(work.bodies, info.body_b), pair_at(work.pairs, info.index)
     for number in range(POINTS):
         if info.points >> number & 1:
@@ -157,11 +185,15 @@ def solve_pair(work: Record, info: Record, live: Mask, backwards: int) -> int:
         if info.points >> number & 1:
             point = point_at(work.points, info.index * POINTS + number)
             active = live & (point.firmness > 0.0)
+            if info.jointed:
+                refresh(work, info.body_a)
+                refresh(work, info.body_b)
             slip = _slip(a, b, point)
             speed = dot(slip, normal)
             push = most(point.push + point.mass * (point.target - speed), 0.0)
             push = most(point.firmness * push, push - point.mass * pair.most_give)
-            rub = add_scaled(point.rub, add_scaled(slip, normal, -speed), -point.rub_mass)
+            slip = add_scaled(add_scaled(slip, normal, -speed), point.drag, push - point.push)
+            rub = add_scaled(point.rub, slip, -point.rub_mass)
             limit, size = pair.friction * push, dot(rub, rub)
             sliding = active & (size > limit * limit)
             if bits(sliding):
@@ -169,7 +201,10 @@ def solve_pair(work: Record, info: Record, live: Mask, backwards: int) -> int:
             push, rub = where(active, push, point.push), choose(active, rub, point.rub)
             impulse = add_scaled(sub(rub, point.rub), normal, push - point.push)
             point.push, point.rub = push, rub
-            _strike(a, b, point, impulse)
+            if info.jointed:
+                _strike_jointed(work, info, point, impulse)
+            else:
+                _strike(a, b, point, impulse)
             change = most(change, dot(impulse, impulse))
     give = a.inverse_mass + b.inverse_mass
     return bits(change * give * give > pair.tolerance * pair.tolerance)

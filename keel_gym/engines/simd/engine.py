@@ -7,6 +7,7 @@ from keel_gym.engines.protocol import CONTACT, FRESH, RECALLED, Tables, record
 from keel_gym.engines.simd.lanes import WIDTH
 from keel_gym.engines.simd.solver import NEED_MEMORY, NEED_PAIRS, NEED_ROWS, step_blocks
 from keel_gym.engines.simd.state import ROWS, WARM_START, Workspace
+from keel_gym.engines.simd.topology import plant
 from keel_gym.engines.threaded import ThreadedEngine
 
 _JOINT_IMPULSES = record(impulses=ROWS + 2)
@@ -38,11 +39,12 @@ class SimdEngine(ThreadedEngine):
         t = self.tables
         if self._impulses.shape != t.joints.shape:
             self._impulses = np.zeros(t.joints.shape, _JOINT_IMPULSES)
-        self._spaces = [Workspace(len(t.owners), len(t.links), self._pair_room) for _ in self._needs]
+        forest = plant(t.links, len(t.owners))
+        self._spaces = [Workspace(len(t.owners), forest, self._pair_room) for _ in self._needs]
         self._kernels = [
             bind(
                 step_blocks, *space.arrays, t.world_changes, t.changes, t.kinds, t.motion, t.bodies, t.shapes, t.joints,
-                t.links, t.owners, t.gravity, self._impulses, self._memory, self._remembered, self._done, needs,
+                t.owners, t.gravity, self._impulses, self._memory, self._remembered, self._done, needs,
             )
             for space, needs in zip(self._spaces, self._needs)
         ]  # fmt: skip

@@ -3,6 +3,7 @@
 from keel_gym.compiled.jit import Array, Record, inline, routine
 from keel_gym.engines.protocol import SPRING
 from keel_gym.engines.simd.lanes import bits, halves_overlap, lowest, nothing, splat
+from keel_gym.engines.simd.response import member_at
 from keel_gym.engines.simd.state import POINTS, body_at, pair_at, point_at, shape_at
 
 
@@ -102,11 +103,12 @@ def merge_pairs(
 def _start_pair(work: Record, info: Record, key: int, index: int, owners: Array) -> None:
     info.key, info.a, info.b, info.index = key, key >> 32, key & 0xFFFFFFFF, index
     info.body_a, info.body_b = owners[info.a], owners[info.b]
+    info.jointed = member_at(work, info.body_a).in_tree | member_at(work, info.body_b).in_tree
     info.solid = info.points = info.touched = info.touching = 0
     pair = pair_at(work.pairs, index)
     pair.impulse, pair.hardest, pair.travel, pair.normal = splat(0.0), splat(-1.0), splat(1e30), nothing()
     for number in range(POINTS):
         point = point_at(work.points, index * POINTS + number)
         point.push = point.mass = point.rub_mass = splat(0.0)
-        point.rub = point.arm_a = point.arm_b = nothing()
+        point.rub = point.drag = point.arm_a = point.arm_b = nothing()
         point.gap = splat(1e30)

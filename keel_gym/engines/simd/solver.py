@@ -2,12 +2,21 @@
 
 from keel_gym.compiled.jit import Array, Record, inline, kernel, routine
 from keel_gym.compiled.vectors import Vec
-from keel_gym.engines.protocol import HINGE
+from keel_gym.engines.protocol import HINGE, SLIDER, SPRING
 from keel_gym.engines.simd.bodies import accelerate, move, place_shape
-from keel_gym.engines.simd.contacts import finish_pair, relax_pair, solve_pair, update_pair, warm_start_pair
-from keel_gym.engines.simd.joints import prepare_joint, solve_joint, turn_hinge
+from keel_gym.engines.simd.contacts import (
+    finish_pair,
+    relax_pair,
+    solve_pair,
+    update_pair,
+    warm_start_pair,
+    weigh_jointed_pair,
+)
+from keel_gym.engines.simd.joints import hang, solve_tree_drive, start_tree_drive, turn_hinge
 from keel_gym.engines.simd.lanes import WIDTH, from_bits
+from keel_gym.engines.simd.loops import prepare_loop, pull_spring, solve_loop
 from keel_gym.engines.simd.pairs import find_pairs, merge_pairs
+from keel_gym.engines.simd.response import member_at, refresh
 from keel_gym.engines.simd.state import body_at, shape_at
 from keel_gym.engines.simd.transfer import (
     load_block,
@@ -17,18 +26,41 @@ from keel_gym.engines.simd.transfer import (
     room_needed,
     store_block,
 )
+from keel_gym.engines.simd.trees import join_trees, start_root, wake_roots
 
 # A lane stops sooner once a pass makes no difference.
 SOLVE_PASSES, RELAX_PASSES = 16, 3
-JOINT_PASSES = 6  # joints alone ask for no more: their errors are mended over the next substeps
+LOOP_PASSES = 6  # loops alone ask for no more: their errors are mended over the next substeps
 _ALL_LANES = (1 << WIDTH) - 1
 
 NEED_PAIRS, NEED_MEMORY, NEED_ROWS = range(3)
 
 
 @inline
-def _parent(link: Record, slots: int) -> int:
-    return link.parent if link.parent >= 0 else slots
+def _drivable(link: Record) -> bool:
+    return link.kind == HINGE or link.kind == SLIDER
+
+
+@routine
+def _prepare_joints(work: Record, pairs: Array, known: int, trees: Array, links: Array, substep: float) -> None:
+    for slot in trees:
+        if member_at(work, slot).parent < 0:
+            start_root(work, slot)
+    for index in range(len(links)):
+        if links[index].in_tree:
+            hang(work, index, links[index], substep)
+    join_trees(work, trees)
+    for index in range(len(links)):
+        link = links[index]
+        if link.kind == SPRING:
+            pull_spring(work, index, link, substep)
+        elif not link.in_tree:
+            prepare_loop(work, index, link, substep)
+        elif _drivable(link):
+            start_tree_drive(work, index, link, substep)
+    for place in range(known):
+        if pairs[place].jointed:
+            weigh_jointed_pair(work, pairs[place])
 
 
 @routine
@@ -36,51 +68,65 @@ def _iterate(
     work: Record,
     pairs: Array,
     known: int,
+    trees: Array,
     links: Array,
-    slots: int,
     lanes: int,
     passes: int,
     parity: int,
     substep: float,
 ) -> None:
+    if not lanes:
+        return
     for number in range(passes):
-        if not lanes:
-            return
         live, unsettled = from_bits(lanes), 0
         for index in range(len(links)):
             link = links[index]
-            unsettled |= solve_joint(work, index, link.kind, _parent(link, slots), link.child, live, substep)
-        unsettled = unsettled if number + 1 < JOINT_PASSES else 0
+            if link.in_tree and _drivable(link):
+                unsettled |= solve_tree_drive(work, index, link.child, live, substep)
+            elif not link.in_tree and link.kind != SPRING:
+                unsettled |= solve_loop(work, index, link, live, substep) * (number + 1 < LOOP_PASSES)
         for place in range(known):
             if pairs[place].solid & lanes:  # always taking the points in one order would make a stack creep that way
                 unsettled |= solve_pair(work, pairs[place], live, (parity + number) & 1)
         lanes &= unsettled
+        if not lanes:
+            break
+    for slot in trees:
+        refresh(work, slot)
 
 
 @routine
 def _substep(
-    work: Record, pairs: Array, known: int, links: Array, moving: Array, gravity: Vec, parity: int, substep: float
+    work: Record,
+    pairs: Array,
+    known: int,
+    trees: Array,
+    links: Array,
+    moving: Array,
+    gravity: Vec,
+    parity: int,
+    substep: float,
 ) -> None:
-    slots, in_contact = len(moving), 0
+    in_contact = 0
     for place in range(known):
         update_pair(work, pairs[place], gravity, substep)
         in_contact |= pairs[place].solid
-    for index in range(len(links)):
-        prepare_joint(work, index, links[index].kind, _parent(links[index], slots), links[index].child, substep)
     for place in range(known):
         warm_start_pair(work, pairs[place])
-    _iterate(work, pairs, known, links, slots, _ALL_LANES if len(links) else in_contact, SOLVE_PASSES, parity, substep)
+    if len(links):
+        _prepare_joints(work, pairs, known, trees, links, substep)
+    _iterate(work, pairs, known, trees, links, _ALL_LANES if len(links) else in_contact, SOLVE_PASSES, parity, substep)
     for index in range(len(links)):
         if links[index].kind == HINGE:
-            turn_hinge(work, index, _parent(links[index], slots), links[index].child, substep)
-    for slot in range(slots):
+            turn_hinge(work, index, links[index], substep)
+    for slot in range(len(moving)):
         if moving[slot]:
             move(body_at(work.bodies, slot), substep)
     if in_contact:
         unsettled = 0
         for place in range(known):
             unsettled |= relax_pair(work, pairs[place], substep)
-        _iterate(work, pairs, known, links, slots, unsettled, RELAX_PASSES, parity, substep)
+        _iterate(work, pairs, known, trees, links, unsettled, RELAX_PASSES, parity, substep)
         for place in range(known):
             finish_pair(work, pairs[place])
 
@@ -92,6 +138,8 @@ def step_blocks(
     found: Array,
     extents: Array,
     by_slot: Array,
+    trees: Array,
+    links: Array,
     world_changes: Array,
     changes: Array,
     kinds: Array,
@@ -99,7 +147,6 @@ def step_blocks(
     bodies: Array,
     shapes: Array,
     joints: Array,
-    links: Array,
     owners: Array,
     gravities: Array,
     impulses: Array,
@@ -127,6 +174,7 @@ def step_blocks(
         gravity = load_block(work, first, count, kinds, motion, bodies, shapes, gravities, moving, substep)
         if len(links):
             load_joints(work, first, count, joints, impulses, world_changes)
+            wake_roots(work, trees, moving)
         for number in range(substeps):
             prefetch_share(motion, first + WIDTH, number, substeps)
             for slot in range(len(owners)):
@@ -151,7 +199,7 @@ def step_blocks(
             prefetch_share(joints, first + WIDTH, number, substeps)
             if known:
                 prefetch_share(memory, first + WIDTH, number, substeps)
-            _substep(work, lists[current], known, links, moving, gravity, number & 1, substep)
+            _substep(work, lists[current], known, trees, links, moving, gravity, number & 1, substep)
         if known < 0:
             continue
         held, contacts = room_needed(work, count, lists[current], known)

@@ -6,6 +6,7 @@ import numpy as np
 
 from keel_gym.engines.protocol import BODY, JOINT, MOTION, SHAPE, record
 from keel_gym.engines.simd.lanes import offsets, struct
+from keel_gym.engines.simd.topology import Forest
 
 POINTS = 4  # in one pair's manifold
 ROWS = 6  # in one joint
@@ -39,9 +40,13 @@ _PAIR = {
 }
 _POINT = {
     "push": 1, "rub": 3, "arm_a": 3, "arm_b": 3, "gap": 1, "mass": 1, "rub_mass": 1, "approach": 1, "target": 1,
-    "firmness": 1,
+    "firmness": 1, "drag": 3,
 }  # fmt: skip
-_JOINT = _fields(JOINT) | {"impulses": ROWS + 2, "wanted": 1, "budget": 1}
+# The impulses come first: the locked rows', then the motor's (or a sixth locked row's) and the two limits'.
+_JOINT = _fields(JOINT) | {
+    "impulses": ROWS - 1, "driven": 1, "stops": 2, "wanted": 1, "budget": 1, "give": 1, "mass": 1, "childs_axis": 3,
+    "arm_a": 3, "arm_b": 3, "direction": 3, "gap": 3, "twist": 3,
+}  # fmt: skip
 
 body_at, BODY_SIZE = struct(**_BODY)
 shape_at, SHAPE_SIZE = struct(**_SHAPE)
@@ -49,6 +54,13 @@ pair_at, PAIR_SIZE = struct(**_PAIR)
 point_at, POINT_SIZE = struct(**_POINT)
 joint_at, JOINT_SIZE = struct(**_JOINT)
 row_at, ROW_SIZE = struct(linear=3, turn_a=3, turn_b=3, spin_a=3, spin_b=3, give=1, mass=1, error=1)
+# A body in a tree: a motion that its joints allow, where it is from its parent, and the momentum and the inertia of
+# all that hangs from it. `mixed` takes a spin to an impulse.
+node_at, NODE_SIZE = struct(velocity=3, spin=3, offset=3, impulse=3, twist=3, sliding=9, mixed=9, turning=9)
+# One way that a joint can move its child, how it yields by the parent's motion, and one over its inertia.
+freedom_at, FREEDOM_SIZE = struct(velocity=3, spin=3, by_velocity=3, by_spin=3, ease=1, speed=1)
+# A body's motion, and its hinge's or slider's, at a unit speed of one freedom.
+mode_at, MODE_SIZE = struct(velocity=3, spin=3, rate=1)
 touch_at, TOUCH_SIZE = struct(normal=3, point=3, gap=1)
 value_at, _ = struct(value=1)
 
@@ -57,13 +69,13 @@ JOINT_IMPULSES = offsets(**_JOINT)["impulses"]
 
 WORK = record(
     bodies=np.int64, shapes=np.int64, pairs=np.int64, points=np.int64, joints=np.int64, rows=np.int64,
-    touches=np.int64,
+    touches=np.int64, nodes=np.int64, freedoms=np.int64, modes=np.int64, members=np.int64,
 )  # fmt: skip
 """The address of each array of structs."""
 
 PAIR_INFO = record(
     key=np.int64, a=np.int64, b=np.int64, body_a=np.int64, body_b=np.int64, index=np.int64, near=np.int64,
-    solid=np.int64, points=np.int64, touched=np.int64, touching=np.int64,
+    solid=np.int64, points=np.int64, touched=np.int64, touching=np.int64, jointed=np.int64,
 )  # fmt: skip
 """Two shapes that are near in some lane. `index` finds their structs; `points` has a bit for each point in use,
 and the other masks one for each lane."""
@@ -75,8 +87,8 @@ WARM_START = record(key=np.int64, impulses=4 * POINTS)
 class Workspace:
     """One thread's memory."""
 
-    def __init__(self, slots: int, joints: int, pairs: int) -> None:
-        self.capacity = pairs
+    def __init__(self, slots: int, forest: Forest, pairs: int) -> None:
+        joints, self._members = len(forest.links), forest.members.copy()
         sizes = {
             "bodies": (slots + 1) * BODY_SIZE,  # the last one is the world itself
             "shapes": slots * SHAPE_SIZE,
@@ -85,13 +97,18 @@ class Workspace:
             "joints": joints * JOINT_SIZE,
             "rows": joints * ROWS * ROW_SIZE,
             "touches": POINTS * TOUCH_SIZE,
+            "nodes": len(forest.order) * NODE_SIZE,
+            "freedoms": forest.freedoms * FREEDOM_SIZE,
+            "modes": forest.modes * MODE_SIZE,
         }
         self._memory = np.zeros(sum(sizes.values()) + 64, np.uint8)
         starts = -(-self._memory.ctypes.data // 64) * 64 + np.cumsum([0, *sizes.values()])
         self.arrays: tuple[Any, ...] = (
-            np.array([tuple(starts[:-1])], WORK),
+            np.array([(*starts[:-1], self._members.ctypes.data)], WORK),
             np.zeros((2, pairs), PAIR_INFO),
             np.zeros((3, pairs), np.int64),  # the pairs found in a substep: keys, lanes, and their order
             np.zeros((2, slots)),  # each shape's extent along X, over all lanes
             np.array([np.arange(slots), np.zeros(slots)], np.int64),  # the shapes by that extent; which bodies move
+            forest.order,
+            forest.links,
         )

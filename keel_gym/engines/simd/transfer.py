@@ -6,7 +6,7 @@ import numpy as np
 
 from keel_gym.compiled.jit import Array, Record, inline, routine
 from keel_gym.compiled.memory import address_in, address_of, load, prefetch, store
-from keel_gym.compiled.vectors import Vec
+from keel_gym.compiled.vectors import Vec, unrotate
 from keel_gym.engines.protocol import DYNAMIC, FRESH, KINEMATIC, NEW, RECALLED
 from keel_gym.engines.simd.bodies import fix_body, prepare_body
 from keel_gym.engines.simd.lanes import BYTES, WIDTH, bits, from_bits, gather, nothing, splat, where
@@ -22,6 +22,7 @@ from keel_gym.engines.simd.state import (
     ROWS,
     SHAPE_SIZE,
     body_at,
+    joint_at,
     point_at,
     value_at,
 )
@@ -117,6 +118,8 @@ def load_joints(work: Record, first: int, count: int, joints: Array, impulses: A
         for number in range(ROWS + 2):
             impulse = value_at(address + JOINT_IMPULSES, number)
             impulse.value = where(from_bits(forgetting), 0.0, impulse.value)
+        joint = joint_at(work.joints, index)
+        joint.childs_axis = unrotate(joint.rest, joint.axis)
 
 
 @routine
