@@ -32,7 +32,7 @@ class Renderer:
             self.app.world.flush()
             bridge, dimension = self.app.world.get_resource(self._physics), self._physics.dimension
             mirror = bridge.simulation.mirror if bridge else Mirror(self.app.world, dimension, dimension.gravity, True)
-            self._painter = Painter(mirror, self._camera, None)
+            self._painter = Painter(mirror, self._camera)
         return self._painter.draw(np.zeros(1, np.int64), *self._size)[0]
 
     def poll(self) -> bool:

@@ -1,18 +1,70 @@
-import time
+import threading
 
+import gymnasium
+import numpy as np
 import pytest
 
+import keel_gym as keel
+from keel_gym.compiled.jobs import job
 from keel_gym.compiled.threads import Threads
+from keel_gym.profiling import random_actions
+
+
+@job
+def tally(visits, seats, flagged, effort, seat, start, stop):
+    for index in range(start, stop):
+        total = 0.0
+        for _ in range(effort):
+            total = np.sin(total + index)
+        visits[index] += 1 + (total > 1)
+        seats[index] = seat
+    return 4 * (start <= flagged < stop) + (start == 0)
 
 
 @pytest.mark.parametrize("workers", [None, 1, 2, 3, 7])
-def test_every_index_is_run_once_however_the_timing_goes(workers):
-    def job(share, start, stop):
-        time.sleep(0.0005 * (share == slow))
-        return list(range(start, stop))
-
-    threads = Threads(workers)
-    for slow in (-1, 1, 0, -1):  # noqa: B007
+def test_every_index_is_run_once_and_every_flag_comes_back(workers):
+    threads, (visits, seats) = Threads(workers), np.zeros((2, 1000), np.int64)
+    run = threads.bind(tally, visits, seats, insist=True)
+    for effort in (0, 3000, 10):
         for count in (*range(1, 40), 1000):
-            assert sum(threads.run(job, count), []) == list(range(count))
+            visits[:] = 0
+            assert (run(count, count - 1, effort), run(count, count, effort)) == (5, 1)
+            assert visits.tolist() == [2] * count + [0] * (1000 - count)
+    assert seats.max() < threads.limit
     threads.close()
+
+
+def test_helpers_take_part_and_leave_on_close():
+    before, threads, (visits, seats) = threading.active_count(), Threads(3), np.zeros((2, 1000), np.int64)
+    run, seen = threads.bind(tally, visits, seats, insist=True), set()
+    while len(seen) < 3 and visits[0] < 500:
+        run(1000, 0, 1000)
+        seen.update(seats.tolist())
+    threads.close()
+    assert (seen, run(1000, 0, 0), threading.active_count()) == ({0, 1, 2}, 5, before)
+
+
+@pytest.mark.parametrize(
+    ("name", "engine"), [("FallingSphere", "simd"), ("Hopper", "simd"), ("Forage", "pymunk"), ("Lander", "pymunk")]
+)
+def test_a_batch_wide_enough_to_share_every_job_is_the_same_on_any_threads(name, engine):
+    runs = []
+    for workers in (1, 3):
+        envs = gymnasium.make_vec(f"keel/{name}-v0", 1501, engine=engine, workers=workers, max_episode_steps=70)
+        envs.reset(seed=0)
+        draw = random_actions(envs.single_action_space, 1501)
+        runs.append([[part.tobytes() for part in envs.step(draw())[:4]] for _ in range(90)])
+        envs.close()
+    assert runs[0] == runs[1]
+
+
+def test_the_first_bad_world_is_named_whichever_thread_finds_it():
+    envs = gymnasium.make_vec("keel/FallingSphere-v0", 5000, engine="simd", workers=3)
+    envs.reset(seed=0)
+    for mass in np.linspace(1, 2, 20):
+        envs.world[[4900, 2600]].set("ball", keel.RigidBody3D, mass=-1.0)
+        with pytest.raises(keel.PhysicsError, match="in world 2600: RigidBody3D.mass is -1"):
+            envs.step(np.zeros((5000, 2)))
+        envs.world.set("ball", keel.RigidBody3D, mass=mass)
+        envs.step(np.zeros((5000, 2)))
+    envs.close()

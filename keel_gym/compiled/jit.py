@@ -39,14 +39,13 @@ def routine(function: F) -> F:
     return register_jitable(_nrt=False, **_OPTIONS)(function)
 
 
+def allocating_routine(function: F) -> F:
+    return register_jitable(_nrt=True, **_OPTIONS)(function)
+
+
 def kernel(function: F) -> F:
     """An entry point from Python. It releases the GIL; it allocates nothing, and so skips reference counting."""
     return _cached(function, numba.njit, nogil=True, _nrt=False, **_OPTIONS)
-
-
-def allocating_kernel(function: F) -> F:
-    """An entry point that may allocate. It returns no array, since Ctrl-C during that return breaks numba."""
-    return _cached(function, numba.njit, nogil=True, **_OPTIONS)
 
 
 def intrinsic(typer: Callable[..., Any]) -> Any:

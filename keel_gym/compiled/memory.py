@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from keel_gym.compiled.jit import Array, inline, intrinsic, kernel
+from keel_gym.compiled.jit import Array, inline, intrinsic
 
 FLOAT64, INT64, BOOL, FLOAT32, INT32 = range(5)
 _KINDS = {"f8": FLOAT64, "i8": INT64, "b1": BOOL, "f4": FLOAT32, "i4": INT32}
@@ -97,12 +97,3 @@ def read_number(address: int, kind: int) -> float:
     if kind == FLOAT32:
         return np.float64(load(address, np.float32))
     return float(load(address, np.int32))
-
-
-@kernel
-def copy_worlds(plan: Array, worlds: Array) -> None:
-    """Each row of `plan` is (target, source, the source's stride, bytes in a world)."""
-    for row in range(len(plan)):
-        target, source, stride, size = plan[row, 0], plan[row, 1], plan[row, 2], plan[row, 3]
-        for world in worlds:
-            copy_bytes(target + world * size, source + world * stride, size)

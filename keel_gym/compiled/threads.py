@@ -1,61 +1,123 @@
-"""Sharing a range of worlds between threads, for kernels that release the GIL."""
+"""The threads that share a simulation's jobs."""
 
+import functools
+import math
 import os
-import time
+import threading
+import weakref
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from time import perf_counter
+from typing import Any
 
-T = TypeVar("T")
+import numpy as np
 
-# Waking a thread and collecting its result costs tens of microseconds; a share should dwarf that.
-_WORTHWHILE_SECONDS = 100e-6
+from keel_gym.compiled.board import ASLEEP, DISMISSED, DONE_BY_CALLER, ROW, SEATS, serve
+from keel_gym.compiled.jit import bind
+from keel_gym.compiled.jobs import pack
+
+# The least share, in seconds, that is worth giving to a helper who is polling, and worth waking one for.
+_WORTH_SHARING, _WORTH_WAKING = 4e-6, 25e-6
+_PATIENCE = 200e-6  # a helper polls for this long after a job, which spans the Python between the jobs of a step
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@functools.cache
+def _polls() -> int:
+    board, seconds = np.zeros((2, ROW), np.int64), []
+    for _ in range(4):
+        started = perf_counter()
+        serve(board.ctypes.data, 0, 50)
+        seconds.append((perf_counter() - started) / 50)
+    return max(1, int(_PATIENCE / min(seconds)))
+
+
+class _Helper(threading.Thread):
+    def __init__(self, board: np.ndarray, seat: int) -> None:
+        super().__init__(name=f"keel_gym-{seat}", daemon=True)
+        self._board, self._seat, self._polls = board, seat, _polls()
+        self.row, self._bell = board[1 + seat].data, threading.Lock()
+
+    def run(self) -> None:
+        while self._bell.acquire() and not self.row[DISMISSED]:
+            serve(self._board.ctypes.data, self._seat, self._polls)
+
+    def wake(self) -> None:
+        if self._bell.locked():
+            self._bell.release()
+
+
+def _dismiss(helpers: list[_Helper]) -> None:
+    for helper in helpers:
+        helper.row[DISMISSED] = 1
+        helper.wake()
+
+
 class Threads:
-    """Runs `job(share, start, stop)` over a range. Jobs must give the same results however the range is cut.
+    """At most `workers` of them, the caller's included, or one for each core. Each job gets as many as it is worth."""
 
-    With `workers=None` the number of threads follows the measured size of the job.
-    """
+    def __init__(self, workers: int | None, most: int = 1024) -> None:
+        self.workers = workers
+        self.limit = min(workers or usable_cores(), most)
+        self._board = np.zeros((1 + self.limit, ROW), np.int64)
+        self._board[0, SEATS] = self.limit
+        self._helpers: list[_Helper] = []
+        self._owner, self._closed = os.getpid(), False
+        weakref.finalize(self, _dismiss, self._helpers)
 
-    def __init__(self, workers: int | None) -> None:
-        self.limit = workers or usable_cores()
-        self._adaptive = workers is None
-        self._history: dict[Any, tuple[float, float]] = {}
-        self._pool: ThreadPoolExecutor | None = None
-        self._owner = os.getpid()
+    def bind(self, job: Any, *fixed: Any, insist: bool = False) -> Callable[..., int]:
+        """A `(count, *rest)` that runs a job over `range(count)`, and gives the flags of all its pieces.
 
-    def run(self, job: Callable[[int, int, int], T], count: int, key: Any = None) -> list[T]:
-        """`key` tells jobs of different sizes apart; by default each function is one job."""
-        if count < 2 or self.limit == 1:
-            return [job(0, 0, count)]
-        shares, key = min(self.limit, count), key or job.__code__
-        seconds, lead = self._history.get(key, (0.0, 1.0))
-        if self._adaptive:
-            shares = max(1, min(shares, int(seconds / _WORTHWHILE_SECONDS)))
-        if shares > 1 and (self._pool is None or self._owner != os.getpid()):  # threads do not survive a fork
-            self._pool, self._owner = ThreadPoolExecutor(self.limit - 1, "keel_gym"), os.getpid()
-        own = count - (shares - 1) * max(1, int(count / (lead + shares - 1)))
-        cuts = [own + (count - own) * share // max(shares - 1, 1) for share in range(shares)]
-        others: list[Future[T]] = []
-        try:
-            for share in range(1, shares):
-                others.append(self._pool.submit(job, share, cuts[share - 1], cuts[share]))  # type: ignore[union-attr]
-            started = time.perf_counter()
-            first = job(0, 0, own)
-            # The others start late, and waking from a wait for them is slow, so this thread aims to finish last.
-            lead *= 0.99 if all(other.done() for other in others) else 1.03
-            self._history[key] = (time.perf_counter() - started) * count / own, min(max(lead, 1.0), 2.0)
-            return [first, *(other.result() for other in others)]
-        except BaseException:
-            self.close()  # waits for the others, which still write to the caller's arrays
-            raise
+        `rest` must keep the types and memory layout of the first call. With `insist`, a number of `workers` that the
+        user chose is used however small the job.
+        """
+        launch, head = bind(job, self._board.ctypes.data, pack(fixed)), self._board[0].data
+        if self.limit == 1:
+            return lambda count, *rest: launch(1, count, rest)
+        each = 0.0  # the seconds that one of the range took last time
+        insist = insist and self.workers is not None
+
+        def call(count: int, *rest: Any) -> int:
+            nonlocal each
+            seconds = 1.0 if insist else each * count
+            seats = 1 if seconds < 2 * _WORTH_SHARING else self._muster(count, seconds)
+            started = perf_counter()
+            flags = launch(seats, count, rest)
+            done = count if seats == 1 else head[DONE_BY_CALLER]
+            if done:  # one slow call, such as the one that compiles, must not wake every thread
+                each = min((perf_counter() - started) / done, 4 * each + _WORTH_WAKING / count)
+            return flags
+
+        return call
+
+    def scratch(self, shape: tuple[int, ...], dtype: Any = float) -> np.ndarray:
+        """Zeros of at least this shape for each seat. Spare rows keep the seats a page apart, past any prefetching."""
+        spare = -(-4096 // max(1, np.dtype(dtype).itemsize * math.prod(shape[1:]))) if self.limit > 1 else 0
+        return np.zeros((self.limit, shape[0] + spare, *shape[1:]), dtype)
+
+    def _muster(self, count: int, seconds: float) -> int:
+        """Wake the helpers that a job is worth, and count the seats to share it among."""
+        helpers = self._helpers
+        if self._owner != os.getpid():  # threads do not survive a fork
+            self._owner, self._board[1:], self._board[0, SEATS + 1 :] = os.getpid(), 0, 0
+            helpers.clear()
+        seats = 1 if self._closed else min(self.limit, count, int(seconds / _WORTH_SHARING))
+        for seat in range(1, seats):
+            if seat > len(helpers) or helpers[seat - 1].row[ASLEEP]:
+                if seconds < (seat + 1) * _WORTH_WAKING:
+                    return seat
+                if seat > len(helpers):
+                    helpers.append(_Helper(self._board, seat))
+                    helpers[-1].start()
+                helpers[seat - 1].wake()
+        return max(seats, 1)
 
     def close(self) -> None:
-        if self._pool is not None and self._owner == os.getpid():
-            self._pool.shutdown()
-        self._pool = None
+        self._closed = True
+        _dismiss(self._helpers)
+        while self._helpers:
+            helper = self._helpers.pop()
+            if helper.is_alive():
+                helper.join()

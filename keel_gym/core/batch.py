@@ -88,7 +88,7 @@ class Batch:
         building.refuse_if_too_large(world, bridge, engine, num_worlds, 4 * size[0] * size[1] * has_picture(declared))
         world.replicate(num_worlds)
         self.physics = bridge(world, task.gravity, engine, workers, task.substeps)
-        self._simulation, self._workers = self.physics.simulation, workers
+        self._simulation = self.physics.simulation
         self._painters: dict[Any, Painter] = {}
         self.streams, self.steps = Streams(num_worlds), np.zeros(num_worlds, np.int64)
         self._ended, self._ready = np.zeros(num_worlds, bool), np.zeros(num_worlds, bool)
@@ -148,7 +148,7 @@ class Batch:
 
     def painter(self, camera: Any = None) -> Painter:
         if camera not in self._painters:
-            self._painters[camera] = Painter(self._simulation.mirror, camera or self.task.camera, self._workers)
+            self._painters[camera] = Painter(self._simulation.mirror, camera or self.task.camera)
         return self._painters[camera]
 
     # Episodes

@@ -2,17 +2,34 @@
 
 import numpy as np
 
-from keel_gym.compiled.jit import bind
-from keel_gym.compiled.memory import copy_worlds
+from keel_gym.compiled.jit import Array
+from keel_gym.compiled.jobs import job
+from keel_gym.compiled.memory import copy_bytes
 from keel_gym.ecs.storage import Column, Store
 from keel_gym.engines.protocol import NEW
 from keel_gym.physics.simulation import Simulation
 
-_WHOLE = np.zeros(1, np.int64)
+
+@job
+def _copy_worlds(plan: Array, seat: int, start: int, stop: int) -> int:
+    for row in range(len(plan)):
+        target, source, size = plan[row, 0], plan[row, 1], plan[row, 2]
+        copy_bytes(target + start * size, source + start * size, (stop - start) * size)
+    return 0
 
 
-def _plan(rows: list[tuple[int, int, int, int]]) -> np.ndarray:
-    return np.array([row for row in rows if row[3]], np.int64).reshape(-1, 4)
+@job
+def _fill_worlds(plan: Array, worlds: Array, seat: int, start: int, stop: int) -> int:
+    for row in range(len(plan)):
+        target, source, size = plan[row, 0], plan[row, 1], plan[row, 2]
+        for world in worlds[start:stop]:
+            copy_bytes(target + world * size, source, size)
+    return 0
+
+
+def _plan(pairs: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """For each target and source, their addresses and the bytes in a world."""
+    return np.array([(to.ctypes.data, of.ctypes.data, to[:1].nbytes) for to, of in pairs if to.nbytes], np.int64)
 
 
 class Copies:
@@ -40,12 +57,12 @@ class Copies:
 
     def restart(self, worlds: np.ndarray) -> None:
         self._notice_writes()
-        self._restart(worlds)
+        self._restart(len(worlds), worlds)
 
     def save(self) -> None:
         if self._store.writes != self._writes:
             self._notice_writes()
-        self._save(_WHOLE)
+        self._save(self._store.num_worlds)
         self._pending = {"pending": self._simulation.layout.pending.copy()} if self._simulation.mirror.waiting else {}
 
     def undo(self) -> None:
@@ -76,7 +93,6 @@ class Copies:
         tables = self._simulation.tables
         backups = [*self._backups, (tables.motion, self._motion), (tables.changes, self._changes)]
         backups += [(column.data, backup) for column, backup in self._columns.items()]
-        self._save = bind(copy_worlds, _plan([(to.ctypes.data, of.ctypes.data, 0, of.nbytes) for of, to in backups]))
-        self._restart = bind(
-            copy_worlds, _plan([(to.ctypes.data, of.ctypes.data, 0, of.nbytes) for to, of in self._nominal])
-        )
+        threads = self._simulation.threads
+        self._save = threads.bind(_copy_worlds, _plan([(backup, array) for array, backup in backups]))
+        self._restart = threads.bind(_fill_worlds, _plan(self._nominal))

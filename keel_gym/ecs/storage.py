@@ -20,6 +20,9 @@ class Column:
         # Watchers compare `revision`. Once a view is lent, writes can no longer be counted.
         self.revision = 0
         self.lent = False
+        # How many of the revisions were declared actions', and all fields that those write.
+        self.actions = 0
+        self.acted_on: tuple[str, ...] = ()
         self.adopt(np.zeros((1, 0), schema.dtype))
 
     def adopt(self, data: np.ndarray) -> None:

@@ -6,9 +6,12 @@ one that stays at z = 0 and turns about Z.
 """
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from keel_gym.compiled.threads import Threads
 
 ABSENT, DYNAMIC, STATIC, KINEMATIC, PART = -1, 0, 1, 2, 3
 NO_SHAPE, SPHERE, BOX, CAPSULE, MESH = -1, 0, 1, 2, 3
@@ -111,8 +114,8 @@ class Engine(ABC):
     has_meshes: ClassVar[bool] = True
     client_id = -1
 
-    def __init__(self, tables: Tables, workers: int | None) -> None:
-        self.tables = tables
+    def __init__(self, tables: Tables, threads: "Threads") -> None:
+        self.tables, self.threads = tables, threads
 
     @classmethod
     @abstractmethod
@@ -137,6 +140,5 @@ class Engine(ABC):
     def recall(self, worlds: np.ndarray, memory: dict[str, np.ndarray]) -> None:  # noqa: B027
         """Have FRESH worlds continue from `memory`."""
 
-    @abstractmethod
-    def close(self) -> None:
-        """Release every client, thread and process. May be called again."""
+    def close(self) -> None:  # noqa: B027
+        """Release every client and process. May be called again."""

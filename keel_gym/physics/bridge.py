@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from keel_gym.compiled.jit import bind
 from keel_gym.ecs.world import Ref, Target, World
 from keel_gym.engines import engine_names
 from keel_gym.engines.protocol import DYNAMIC, STATIC
@@ -157,7 +156,7 @@ class Physics:
         pad = (0, 0), (0, 3 - vectors.shape[1])
         scan = self.senses.cached(key, lambda: self.senses.scanner(entity, np.pad(vectors, pad), sees, turning))
         times = np.empty((self.world.num_worlds, len(vectors)))
-        scan(self.world.indices, times)
+        scan(len(times), self.world.indices, times)
         return times if self.world.shape else times[0]
 
     def _raycast(self, start: Any, end: Any, width: float, share: str) -> list[Any]:
@@ -179,11 +178,12 @@ class Physics:
 
     # Controls
 
-    def pusher(self, entity: Ref, mix: np.ndarray, local: bool, at: Sequence[float] = (0, 0, 0)) -> Callable[..., None]:
-        """A compiled `(worlds, values, first)` that adds force, torque and point `values[:, first:] @ mix`."""
+    def pusher(self, entity: Ref, mix: np.ndarray, local: bool, at: Sequence[float] = (0, 0, 0)) -> Callable[..., int]:
+        """A compiled `(count, worlds, values, first)` that adds force, torque and point `values[:, first:] @ mix`."""
         slot, tables = self.senses.slot(entity, body=True), self.simulation.tables
         seen, mix = self.simulation.layout.seen, np.array(mix, float, order="C")
-        return bind(add_wrench, tables.motion, tables.kinds, seen, slot, mix, np.array(at, float), bool(local))
+        fixed = tables.motion, tables.kinds, seen, slot, mix, np.array(at, float), bool(local)
+        return self.simulation.threads.bind(add_wrench, *fixed)
 
     def _push(self, entity: Ref, name: str, columns: tuple[int, ...], parts: tuple[Any, ...], local: bool) -> None:
         values = self._values(entity, name, parts)
@@ -191,7 +191,7 @@ class Physics:
             self.simulation.push()
             mix = _WRENCH[list(columns), : 9 if max(columns) > 5 else 6]
             push = self.senses.cached((entity, columns, local), self.pusher, entity, mix, local)
-            push(self.world.indices, values, 0)
+            push(len(values), self.world.indices, values, 0)
 
     def _apply_force(self, entity: Ref, force: tuple[Any, ...], at: Sequence[Any] | None, local: bool) -> None:
         columns = tuple(range(len(force)))

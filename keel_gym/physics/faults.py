@@ -1,5 +1,7 @@
 """Combinations of fields that cannot be simulated: the codes that kernels return, and what each means."""
 
+from keel_gym.compiled.jit import Array, inline
+
 (
     OK, NO_MASS, NO_RADIUS, NO_SIZE, UNEVEN_SCALE, UNKNOWN_MESH, NO_MESHES, FLAT_MESH, BAD_INERTIA, MOVING_STATIC,
     OFF_PLANE, TOO_LARGE, NO_AXIS, CROSSED_LIMITS, NOT_DRIVABLE, NOT_A_SPRING, CHILD_NOT_DYNAMIC, PULLED_APART,
@@ -30,3 +32,12 @@ MESSAGES = {
     "set that of the body that the chain hangs from, or use apply_impulse",
     NOT_POSABLE: "{joint}: position and velocity can only be written for a HINGE or SLIDER that closes no loop",
 }
+
+NOTED = 1 << 16  # as a job's flag, clear of every mark
+
+
+@inline
+def note(found: Array, world: int, fault: int, index: int) -> int:
+    """Leave a fault and its slot, joint or row for the caller of a job."""
+    found[world, 0], found[world, 1] = fault, index
+    return NOTED

@@ -1,8 +1,9 @@
 """Which entity sits in which slot, and how parts and joints tie slots together."""
 
+import dataclasses
 import warnings
 from collections import defaultdict
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,7 @@ _BLANK = np.zeros((), SEEN)
 _BLANK["scale"] = _BLANK["alive"] = 1.0
 
 
-@dataclass
+@dataclasses.dataclass
 class Watch:
     """A column that the bridge reads, with each row's slot (or joint index), or -1."""
 
@@ -52,6 +53,8 @@ class Watch:
     slots: np.ndarray
     of_joints: bool = False
     revision: int = -1
+    actions: int = 0  # these two are the column's when it was last read
+    readers: dict[tuple[str, ...], Any] = dataclasses.field(default_factory=dict)
 
 
 class Layout:

@@ -3,6 +3,8 @@
 import numpy as np
 
 from keel_gym.compiled.jit import Array, Record, bind, inline, kernel
+from keel_gym.compiled.jobs import job
+from keel_gym.compiled.threads import Threads
 from keel_gym.compiled.vectors import put, scale, vec
 from keel_gym.engines.protocol import ABSENT, DYNAMIC, NEW, record
 
@@ -18,13 +20,22 @@ ENTRY = record(
 ASK_TOUCHED, ASK_TOUCHING, ASK_BEGAN, ASK_ENDED, ASK_IMPULSE = range(5)
 
 
-@kernel
+@job
 def _age(
-    source: Array, source_counts: Array, entries: Array, counts: Array, changes: Array, kinds: Array, new_step: bool
+    source: Array,
+    source_counts: Array,
+    entries: Array,
+    counts: Array,
+    changes: Array,
+    kinds: Array,
+    new_step: bool,
+    seat: int,
+    start: int,
+    stop: int,
 ) -> int:
-    """Carry entries into the next tick, or into the next step, which keeps only those that still touch."""
-    total = 0
-    for world in range(len(counts)):
+    """Carry entries into the next tick, or into the next step if they still touch. Returns whether any are left."""
+    any_left = 0
+    for world in range(start, stop):
         kept = 0
         for index in range(source_counts[world]):
             old = source[world, index]
@@ -41,8 +52,8 @@ def _age(
                 entry.impulse, entry.hardest = 0.0, -1.0
             kept += 1
         counts[world] = kept
-        total += kept
-    return total
+        any_left |= kept > 0
+    return any_left
 
 
 @inline
@@ -119,7 +130,7 @@ def _merge(flags: Array, impulses: Array, entry: Record, place: int) -> None:
         impulses[place] += entry.impulse
 
 
-@kernel
+@job
 def _ask(
     first: Array,
     second: Array,
@@ -132,9 +143,12 @@ def _ask(
     worlds: Array,
     answers: Array,
     impulses: Array,
-) -> None:
+    seat: int,
+    start: int,
+    stop: int,
+) -> int:
     """`first` and `second` give each slot's place in the answer, or -1. Each world has `size` places."""
-    for index in range(len(worlds)):
+    for index in range(start, stop):
         world, base = worlds[index], index * size
         if counts[world] == 0:
             continue
@@ -154,6 +168,7 @@ def _ask(
                 answers[place] = flags != 0 and flags & TOUCHING == 0
             else:
                 answers[place] = flags & (TOUCHING if question == ASK_TOUCHING else TOUCHED) != 0
+    return 0
 
 
 _NO_IMPULSES = np.zeros(0)
@@ -162,15 +177,17 @@ _NO_IMPULSES = np.zeros(0)
 class Question:
     """A compiled question about two sets of slots."""
 
-    def __init__(self, first: Array, second: Array, shape: tuple[int, ...], width: int, kind: int, entities: Array):
+    def __init__(
+        self, first: Array, second: Array, shape: tuple[int, ...], kind: int, entities: Array, threads: Threads
+    ):
         self.shape, self._size, self._sums = shape, int(np.prod(shape)), kind == ASK_IMPULSE
-        self._ask = bind(_ask, first, second, width, self._size, kind, entities)
+        self._ask = threads.bind(_ask, first, second, int(second.max()) + 1, self._size, kind, entities)
 
     def answer(self, ledger: "Ledger", worlds: np.ndarray) -> np.ndarray:
         answers = np.zeros(len(worlds) * self._size, np.uint8 if ledger.busy else bool)
         impulses = np.zeros(len(answers)) if self._sums else _NO_IMPULSES
         if ledger.busy:
-            self._ask(ledger.entries, ledger.counts, worlds, answers, impulses)
+            self._ask(len(worlds), ledger.entries, ledger.counts, worlds, answers, impulses)
             answers = answers.view(bool)
         result = impulses if self._sums else answers
         return result.reshape(len(worlds), *self.shape) if self.shape else result
@@ -179,11 +196,11 @@ class Question:
 class Ledger:
     """Each world's entries, side by side. It grows as needed, and remembers the step before so one can be undone."""
 
-    def __init__(self, num_worlds: int) -> None:
+    def __init__(self, num_worlds: int, threads: Threads) -> None:
         self.entries, self.counts = np.zeros((num_worlds, 1), ENTRY), np.zeros(num_worlds, np.int64)
         self._before = self.entries.copy(), self.counts.copy()
         self._buckets = np.zeros(2, np.int64)
-        self._age, self._fold = bind(_age), bind(_fold)
+        self._age, self._fold = threads.bind(_age), bind(_fold)
         self.steps = 0
         self.busy = False  # false only if no world has an entry
 
@@ -192,9 +209,8 @@ class Ledger:
         if new_step:
             self.swap()
             self.steps += 1
-        self.busy = (
-            self._age(*source, self.entries, self.counts, tables.changes, tables.kinds, new_step) + len(rows) > 0
-        )
+        left = self._age(len(self.counts), *source, self.entries, self.counts, tables.changes, tables.kinds, new_step)
+        self.busy = left + len(rows) > 0
         done = 0
         while done < len(rows):
             done = self._fold(

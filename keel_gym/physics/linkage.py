@@ -2,7 +2,8 @@
 
 import math
 
-from keel_gym.compiled.jit import Array, Record, inline, kernel, routine
+from keel_gym.compiled.jit import Array, Record, inline, routine
+from keel_gym.compiled.jobs import job
 from keel_gym.compiled.memory import store
 from keel_gym.compiled.vectors import (
     IDENTITY,
@@ -163,7 +164,7 @@ def _fit_to_child(
     return fault
 
 
-@kernel
+@job
 def push_joints(
     joint_seen: Array,
     joint_marks: Array,
@@ -180,14 +181,18 @@ def push_joints(
     world_changes: Array,
     edited: Array,
     planar: bool,
+    found: Array,
     worlds: Array,
     verbatim: bool,
-) -> tuple[int, int, int]:
-    """Apply writes to joints and jointed bodies, from the roots outwards. Returns a fault, its world and its joint.
+    seat: int,
+    start: int,
+    stop: int,
+) -> int:
+    """Apply writes to joints and jointed bodies, from the roots outwards, up to the first fault.
 
     With `verbatim`, the bodies' states come from a snapshot and stand as they are.
     """
-    for world in worlds:
+    for world in worlds[start:stop]:
         if not edited[world]:
             continue
         for index in range(len(links)):
@@ -197,7 +202,7 @@ def push_joints(
             drivable = link.kind == HINGE or link.kind == SLIDER
             if own & (MOTOR | NEW):
                 if fields.motor != MOTOR_OFF and not drivable:
-                    return faults.NOT_DRIVABLE, world, index
+                    return faults.note(found, world, faults.NOT_DRIVABLE, index)
                 joint.motor, joint.target = fields.motor, fields.target
                 joint.max_force, joint.gain = fields.max_force, fields.gain
             if own & NEW:
@@ -205,12 +210,12 @@ def push_joints(
             if (own | on_child | on_parent) & (RESHAPED | NEW):
                 fault = _frame_joint(joint, fields, link, seen[world], bodies[world], kinds[world], planar)
                 if fault:
-                    return fault, world, index
+                    return faults.note(found, world, fault, index)
                 world_changes[world] |= JOINTS_CHANGED
             if verbatim:
                 continue
             if own & (MOVED | VELOCITY) and not own & NEW and not (drivable and link.in_tree):
-                return faults.NOT_POSABLE, world, index
+                return faults.note(found, world, faults.NOT_POSABLE, index)
             written = (on_child | (MOVED if own & NEW else 0)) & (MOVED | VELOCITY) & ~own
             if written and link.in_tree:
                 parent, child = state_of(motion, world, link.parent), state_of(motion, world, link.child)
@@ -220,7 +225,7 @@ def push_joints(
                 fault = _fit_to_child(joint, link.kind, parent, child, written, size, planar)
                 unplaced = own & NEW and vec(placed.position) == ZERO and vec(placed.euler) == ZERO
                 if fault and not (fault == faults.PULLED_APART and unplaced):
-                    return fault, world, index
+                    return faults.note(found, world, fault, index)
             if drivable and own & MOVED:
                 joint.position = fields.position
             if drivable and own & VELOCITY:
@@ -245,10 +250,10 @@ def push_joints(
             marks[world, link.child] |= MOVED | VELOCITY
             changes[world, link.child] |= MOVED | VELOCITY
             world_changes[world] |= CHANGED
-    return faults.OK, 0, 0
+    return faults.OK
 
 
-@kernel
+@job
 def pull_joints(
     joint_seen: Array,
     joint_places: Array,
@@ -258,9 +263,12 @@ def pull_joints(
     planar: bool,
     worlds: Array,
     dt: float,
-) -> None:
+    seat: int,
+    start: int,
+    stop: int,
+) -> int:
     """Measure every joint, `dt` after the position in its column, and write the result there."""
-    for world in worlds:
+    for world in worlds[start:stop]:
         for index in range(len(links)):
             link, joint, fields = links[index], joints[world, index], joint_seen[world, index]
             if link.kind != FIXED:
@@ -270,3 +278,4 @@ def pull_joints(
                     _publish(joint, fields, joint_places[index], world)
                 else:
                     joint.position, joint.velocity = fields.position, fields.velocity
+    return 0

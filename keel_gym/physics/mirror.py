@@ -17,8 +17,6 @@ from keel_gym.physics.linkage import pull_joints, push_joints
 from keel_gym.physics.meshes import meshes_of
 from keel_gym.physics.transfer import clear_marks, pull_bodies, push_bodies, read_column, release_pending
 
-_MANY_WORLDS = 256  # fewer are never worth a second thread
-
 
 class Mirror:
     """The tables for one world's 2D or 3D bodies. Nothing reaches them unchecked, and a refused write waits."""
@@ -29,15 +27,16 @@ class Mirror:
         dimension: Dimension,
         gravity: tuple[float, float, float],
         has_meshes: bool,
-        workers: int | None = 1,
+        threads: Threads | None = None,
     ):
         self.store, self.dimension, self._has_meshes = world.store, dimension, has_meshes
-        self.threads = Threads(workers)
+        self.threads = threads or Threads(None, self.store.num_worlds)
         self.meshes = meshes_of(world)
         self.tables = Tables(self.store.num_worlds, dimension.planar, gravity, self.meshes.geometry())
         self.layout = Layout(self.store, dimension, self.tables)
         self.everywhere = np.arange(self.store.num_worlds)
         self.blown = np.full(self.store.num_worlds, -1)  # by world: the slot that blew up in the last pull
+        self._found = np.zeros((self.store.num_worlds, 2), np.int64)  # by world: a fault, and where
         self.reshapes = 0  # counts pushes that changed more than poses and velocities
         # While set, only these worlds may be written, and a write teleports even a kinematic body.
         self.restarting: np.ndarray | None = None
@@ -75,10 +74,11 @@ class Mirror:
             self.follow_layout(force=True)
             self._read(worlds)
         if self._unpushed:
-            self._raise(*self._push_bodies(worlds, self.restarting is not None))
-            if layout.joint_entities:
-                self._raise(*self._push_joints(worlds, verbatim))
-            self._clear_marks(worlds)
+            if self._push_bodies(len(worlds), worlds, self.restarting is not None):
+                raise self._refusal()
+            if layout.joint_entities and self._push_joints(len(worlds), worlds, verbatim):
+                raise self._refusal()
+            self._clear_marks(len(worlds), worlds)
             self.reshapes += bool(self._unpushed & (RESHAPED | NEW))
             self.waiting |= bool(self._unpushed & MOVED) and self.restarting is None
             self._unpushed = 0
@@ -90,20 +90,15 @@ class Mirror:
             self._release_pending(dt)
             self.waiting = False
 
-    def pull(self, dt: float) -> int:
-        """Write the engine's results to the columns. Returns how many worlds blew up."""
-        if len(self.everywhere) < _MANY_WORLDS:
-            return self._pull(self.everywhere, dt)
-        return sum(self._in_shares(self._pull, self.everywhere, "pull", dt))
-
-    def _pull(self, worlds: np.ndarray, dt: float) -> int:
-        blown = self._pull_bodies(worlds, dt)
+    def pull(self, dt: float) -> bool:
+        """Write the engine's results to the columns. Returns whether any world blew up."""
+        blown = self._pull_bodies(self.tables.num_worlds, dt)
         if self.layout.joint_entities:
-            self.measure_joints(worlds, dt)
-        return blown
+            self.measure_joints(self.everywhere, dt)
+        return blown != 0
 
-    def _in_shares(self, loop: Callable[..., Any], worlds: np.ndarray, key: Any, *more: Any) -> list[Any]:
-        return self.threads.run(lambda _, start, stop: loop(worlds[start:stop], *more), len(worlds), key)
+    def measure_joints(self, worlds: np.ndarray, dt: float) -> None:
+        self._pull_joints(len(worlds), worlds, dt)
 
     def mark(self, worlds: Any, slots: Any, marks: int) -> None:
         """Have the next push treat some slots as written."""
@@ -116,66 +111,75 @@ class Mirror:
 
     def _read(self, worlds: np.ndarray) -> None:
         self._lent = False
-        for watch, read in self._readers:
+        for watch in self.layout.watches:
             column = watch.column
             if column.lent or column.revision != watch.revision:
-                shares = [read(worlds)] if len(worlds) < _MANY_WORLDS else self._in_shares(read, worlds, column)
-                for marks, *_ in shares:
-                    self._unpushed |= marks
-                for _, rule, world, row in shares:
-                    if rule >= 0:
-                        raise self._bad_value(watch, rule, world, row)
-                watch.revision = column.revision
+                only_actions = not column.lent and column.revision - column.actions == watch.revision - watch.actions
+                fields = column.acted_on if only_actions else ()
+                names, read = watch.readers.get(fields) or self._reader(watch, fields)
+                marks = read(len(worlds), worlds)
+                self._unpushed |= marks & ~faults.NOTED
+                if marks & faults.NOTED:
+                    raise self._bad_value(watch, names)
+                watch.revision, watch.actions = column.revision, column.actions
                 self._lent |= column.lent
 
-    def _bad_value(self, watch: Watch, rule: int, world: int, row: int) -> PhysicsError:
+    def _reader(self, watch: Watch, fields: tuple[str, ...]) -> tuple[list[str], Callable[..., int]]:
+        """The fields that it reads, which are all if none are given, and the job that does."""
+        layout, data, reader = self.layout, watch.column.data, READERS[watch.column.schema.cls]
+        names = list(fields) or reader.names
+        seen, marks = (layout.joint_seen, layout.joint_marks) if watch.of_joints else (layout.seen, layout.marks)
+        words = seen.view(float).reshape(*seen.shape, seen.itemsize // 8)
+        read = self.threads.bind(
+            read_column, data.ctypes.data, data.shape[1] * data.itemsize, data.itemsize, watch.slots,
+            reader.rules[[reader.names.index(name) for name in names]], words, marks, layout.edited, self._found,
+        )  # fmt: skip
+        return watch.readers.setdefault(fields, (names, read))
+
+    def _first_fault(self) -> tuple[int, int, int]:
+        """A fault, its world, and its slot, joint or row."""
+        world = int(self._found[:, 0].nonzero()[0][0])
+        fault, index = self._found[world].tolist()
+        self._found.fill(0)
+        return fault, world, index
+
+    def _bad_value(self, watch: Watch, names: list[str]) -> PhysicsError:
         self._writes = -1
-        cls = watch.column.schema.cls
-        name, allowed = READERS[cls].names[rule], READERS[cls].ranges[rule]
+        cls, (rule, world, row) = watch.column.schema.cls, self._first_fault()
+        name = names[rule - 1]
+        allowed = READERS[cls].ranges[READERS[cls].names.index(name)]
         value = watch.column.fields[name][world, row]
         who = self.describe(watch.entities[row], world)
         return PhysicsError(f"{who}: {cls.__name__}.{name} is {value}; it must be {allowed.wording}")
 
-    def _raise(self, fault: int, world: int, index: int) -> None:
-        if not fault:
-            return
-        dimension, layout = self.dimension, self.layout
+    def _refusal(self) -> PhysicsError:
+        dimension, layout, (fault, world, index) = self.dimension, self.layout, self._first_fault()
         entity = layout.joint_entities[index] if fault >= faults.FIRST_JOINT_FAULT else int(layout.entities[index])
         message = faults.MESSAGES[fault].format(
             **{role: getattr(dimension, role).__name__ for role in ("transform", "body", "collider", "joint")},
             sizes="width, height" if dimension.planar else "size_x, size_y, size_z",
             mesh="polygon" if dimension.planar else "mesh",
         )
-        raise PhysicsError(f"{self.describe(entity, world)}: {message}")
+        return PhysicsError(f"{self.describe(entity, world)}: {message}")
 
     def _bind(self) -> None:
-        t, layout = self.tables, self.layout
-        self._readers = []
-        for watch in layout.watches:
-            data = watch.column.data
-            seen, marks = (layout.joint_seen, layout.joint_marks) if watch.of_joints else (layout.seen, layout.marks)
-            words = seen.view(float).reshape(*seen.shape, seen.itemsize // 8)
-            read = bind(
-                read_column, data.ctypes.data, data.shape[1] * data.itemsize, data.itemsize, watch.slots,
-                READERS[watch.column.schema.cls].rules, words, marks, layout.edited,
-            )  # fmt: skip
-            self._readers.append((watch, read))
-        self._push_bodies = bind(
+        t, layout, share = self.tables, self.layout, self.threads.bind
+        self._push_bodies = share(
             push_bodies, layout.seen, layout.marks, layout.pending, layout.places, layout.traits, t.owners, t.next_part,
             t.motion, t.bodies, t.shapes, t.kinds, t.changes, t.world_changes, layout.edited, t.geometry.info,
-            t.planar, self._has_meshes,
+            t.planar, self._has_meshes, self._found,
         )  # fmt: skip
-        self._push_joints = bind(
+        self._push_joints = share(
             push_joints, layout.joint_seen, layout.joint_marks, layout.joint_places, t.joints, t.links, layout.seen,
             layout.marks, layout.places, t.motion, t.bodies, t.kinds, t.changes, t.world_changes, layout.edited,
-            t.planar,
+            t.planar, self._found,
         )  # fmt: skip
         self._release_pending = bind(release_pending, layout.pending, t.motion, t.kinds, t.planar)
-        self._clear_marks = bind(clear_marks, layout.marks, layout.joint_marks, layout.edited)
-        self._pull_bodies = bind(
+        self._clear_marks = share(clear_marks, layout.marks, layout.joint_marks, layout.edited)
+        self._pull_bodies = share(
             pull_bodies, layout.seen, layout.pending, layout.places, t.motion, t.kinds, t.changes, t.world_changes,
             self.blown, t.planar,
         )  # fmt: skip
-        self.measure_joints = bind(
+        self._pull_joints = share(
             pull_joints, layout.joint_seen, layout.joint_places, t.joints, t.links, t.motion, t.planar
         )

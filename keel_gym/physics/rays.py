@@ -6,6 +6,7 @@ A ray is `origin + t * direction`. One that starts inside a convex shape does no
 import math
 
 from keel_gym.compiled.jit import Array, Record, inline, kernel, routine
+from keel_gym.compiled.jobs import job
 from keel_gym.compiled.vectors import (
     ZERO,
     Vec,
@@ -237,7 +238,7 @@ def cast_one(
             )  # fmt: skip
 
 
-@kernel
+@job
 def scan(
     shapes: Array,
     motion: Array,
@@ -250,14 +251,18 @@ def scan(
     sensors: bool,
     rays: Array,
     turning: bool,
-    directions: Array,
-    corners: Array,
-    normal: Array,
+    directions_by_seat: Array,
+    corners_by_seat: Array,
+    normal_by_seat: Array,
     worlds: Array,
     times: Array,
-) -> None:
+    seat: int,
+    start: int,
+    stop: int,
+) -> int:
     """A fan of rays from a body in each world. `times` gets each ray's nearest hit, as a share of its length."""
-    for index in range(len(worlds)):
+    directions, corners, normal = directions_by_seat[seat, : len(rays)], corners_by_seat[seat], normal_by_seat[seat, :3]
+    for index in range(start, stop):
         world = worlds[index]
         origin, longest = vec(seen[world, slot].position), 0.0
         for ray in range(len(rays)):
@@ -275,3 +280,4 @@ def scan(
                 _cast_at(
                     shape, geometry, planar, position, turn, origin, directions, 0.0, corners, times[index], normal
                 )
+    return 0

@@ -75,7 +75,7 @@ class Senses:
             places.append(place)
         self.refuse_the_impossible(a, b)
         first, second = places
-        return Question(first, second, tuple(shape), int(second.max()) + 1, kind, self.simulation.layout.entities)
+        return Question(first, second, tuple(shape), kind, self.simulation.layout.entities, self.simulation.threads)
 
     def refuse_the_impossible(self, a: Any, b: Any) -> None:
         tables, layout = self.simulation.tables, self.simulation.layout
@@ -122,14 +122,15 @@ class Senses:
             hits.setdefault(entity, (time, entity, point.tolist(), normals[slot].tolist()))
         return list(hits.values())
 
-    def scanner(self, entity: Any, rays: np.ndarray, sees: Any, turning: bool) -> Callable[..., None]:
+    def scanner(self, entity: Any, rays: np.ndarray, sees: Any, turning: bool) -> Callable[..., int]:
         simulation, slot = self.simulation, self.slot(entity, body=True)
         owners = simulation.tables.owners
         targets = np.arange(len(owners)) if sees is None else self.shapes(sees)
-        return bind(
+        scratch = simulation.threads.scratch
+        return simulation.threads.bind(
             scan, *self._scene(), simulation.tables.planar, simulation.layout.seen, slot,
-            targets[owners[targets] != slot], sees is not None, rays, turning, np.empty_like(rays),
-            np.empty((MAX_CORNERS, 2)), np.empty(3),
+            targets[owners[targets] != slot], sees is not None, rays, bool(turning), scratch(rays.shape),
+            scratch((MAX_CORNERS, 2)), scratch((3,)),
         )  # fmt: skip
 
     def overlapper(self, a: Any, b: Any) -> Callable[..., None]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from keel_gym.compiled.threads import Threads
 from keel_gym.components import RobotLink
 from keel_gym.ecs import World
 from keel_gym.engines import engine_class
@@ -41,10 +42,11 @@ class Simulation:
         x, y, z = np.pad(pull, (0, 3 - len(pull))).tolist()
         self.world, self.dimension = world, dimension
         self.substeps = _count("substeps", substeps, MAX_SUBSTEPS)
-        self.mirror = Mirror(world, dimension, (x, y, z), cls.has_meshes, _count("workers", workers, 1024))
+        self.threads = Threads(_count("workers", workers, 1024), world.store.num_worlds)
+        self.mirror = Mirror(world, dimension, (x, y, z), cls.has_meshes, self.threads)
         self.tables, self.layout = self.mirror.tables, self.mirror.layout
-        self.ledger = Ledger(self.tables.num_worlds)
-        self.engine: Engine = cls(self.tables, workers)
+        self.ledger = Ledger(self.tables.num_worlds, self.threads)
+        self.engine: Engine = cls(self.tables, self.threads)
         self.connected = True
         self.continuing = False  # whether the next tick belongs to the same env step as the last
         self._checked = self._checked_layout = -1
@@ -114,7 +116,7 @@ class Simulation:
     def close(self) -> None:
         self.connected = False
         self.engine.close()
-        self.mirror.threads.close()
+        self.threads.close()
 
     def _events(self, whole_step: bool) -> Iterator[Any]:
         ledger, event = self.ledger, self.dimension.event

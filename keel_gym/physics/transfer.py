@@ -1,6 +1,7 @@
 """The compiled loops that carry bodies from the columns to the engine's tables and back."""
 
 from keel_gym.compiled.jit import Array, Record, inline, kernel
+from keel_gym.compiled.jobs import job
 from keel_gym.compiled.memory import address_in, prefetch, read_number
 from keel_gym.compiled.vectors import (
     ZERO,
@@ -47,7 +48,7 @@ _Z = (0.0, 0.0, 1.0)
 _LOOK_AHEAD = 6  # a large batch outgrows the cache, and its strides are too long for the processor to foresee
 
 
-@kernel
+@job
 def read_column(
     address: int,
     stride: int,
@@ -57,26 +58,30 @@ def read_column(
     seen: Array,
     marks: Array,
     edited: Array,
+    found: Array,
     worlds: Array,
-) -> tuple[int, int, int, int]:
-    """Note what differs from `seen`. Returns all marks made, then the rule, world and row of a bad value, if any."""
+    seat: int,
+    start: int,
+    stop: int,
+) -> int:
+    """Note what differs from `seen`, and return all marks made. A bad value's fault is its rule's index plus one."""
     all_marks = 0
-    for world in worlds:
+    for world in worlds[start:stop]:
         for row in range(len(slots)):
-            slot, start = slots[row], address + world * stride + row * row_size
+            slot, first = slots[row], address + world * stride + row * row_size
             if slot < 0:
                 continue
             for index in range(len(rules)):
                 rule = rules[index]
-                value = read_number(start + rule.offset, rule.kind)
+                value = read_number(first + rule.offset, rule.kind)
                 if value != seen[world, slot, rule.word]:
                     if not rule.low <= value <= rule.high:
-                        return all_marks, index, world, row
+                        return all_marks | faults.note(found, world, index + 1, row)
                     seen[world, slot, rule.word] = value
                     marks[world, slot] |= rule.mark
                     all_marks |= rule.mark
                     edited[world] = True
-    return all_marks, -1, 0, 0
+    return all_marks
 
 
 @inline
@@ -86,7 +91,7 @@ def _copy_pose(source: Record, target: Record) -> None:
     target.angle = source.angle
 
 
-@kernel
+@job
 def push_bodies(
     seen: Array,
     marks: Array,
@@ -105,11 +110,15 @@ def push_bodies(
     meshes: Array,
     planar: bool,
     has_meshes: bool,
+    found: Array,
     worlds: Array,
     teleport: bool,
-) -> tuple[int, int, int]:
-    """Bring the tables in line with what was noted. Returns a fault, its world and its slot."""
-    for world in worlds:
+    seat: int,
+    start: int,
+    stop: int,
+) -> int:
+    """Bring the tables in line with what was noted, up to the first fault."""
+    for world in worlds[start:stop]:
         if not edited[world]:
             continue
         for slot in range(len(traits)):
@@ -123,7 +132,7 @@ def push_bodies(
             kind, was = int(fields.body_type), kinds[world, slot]
             if kind == STATIC and (vec(fields.velocity) != ZERO or vec(fields.spin) != ZERO):
                 if marks[world, slot] & (VELOCITY | NEW):
-                    return faults.MOVING_STATIC, world, slot
+                    return faults.note(found, world, faults.MOVING_STATIC, slot)
                 put(fields.velocity, ZERO)  # it has just been frozen
                 put(fields.spin, ZERO)
                 write_columns(fields, places[slot], world, planar)
@@ -141,7 +150,7 @@ def push_bodies(
                     slot, seen[world], bodies[world, slot], shapes[world], traits, next_part, meshes, planar, has_meshes
                 )
                 if fault:
-                    return fault, world, culprit
+                    return faults.note(found, world, fault, culprit)
                 kinds[world, slot] = kind if fields.alive else ABSENT
                 part = slot
                 while part >= 0 and not fields.alive:
@@ -161,18 +170,21 @@ def push_bodies(
             put(body.spin, vec(fields.spin))
             changes[world, slot] |= mark & (VELOCITY | RESHAPED | NEW)
             world_changes[world] |= CHANGED
-    return faults.OK, 0, 0
+    return faults.OK
 
 
-@kernel
-def clear_marks(marks: Array, joint_marks: Array, edited: Array, worlds: Array) -> None:
-    for world in worlds:
+@job
+def clear_marks(
+    marks: Array, joint_marks: Array, edited: Array, worlds: Array, seat: int, start: int, stop: int
+) -> int:
+    for world in worlds[start:stop]:
         if edited[world]:
             edited[world] = False
             for slot in range(marks.shape[1]):
                 marks[world, slot] = 0
             for index in range(joint_marks.shape[1]):
                 joint_marks[world, index] = 0
+    return 0
 
 
 @inline
@@ -209,7 +221,7 @@ def _is_sound(body: Record) -> bool:
     return far <= LIMIT * LIMIT and dot(velocity, velocity) + dot(spin, spin) <= TOP_SPEED * TOP_SPEED
 
 
-@kernel
+@job
 def pull_bodies(
     seen: Array,
     pending: Array,
@@ -220,12 +232,14 @@ def pull_bodies(
     world_changes: Array,
     blown: Array,
     planar: bool,
-    worlds: Array,
     dt: float,
+    seat: int,
+    start: int,
+    stop: int,
 ) -> int:
-    """Write moving bodies to their columns. A world that blew up goes back to them instead; returns how many did."""
-    count = 0
-    for world in worlds:
+    """Write moving bodies to their columns. A world that blew up goes back to them instead; returns whether any did."""
+    any_blown = 0
+    for world in range(start, stop):
         culprit = -1
         for slot in range(kinds.shape[1]):
             changes[world, slot] = 0
@@ -233,7 +247,7 @@ def pull_bodies(
                 culprit = slot
         blown[world] = culprit
         world_changes[world] = FRESH if culprit >= 0 else 0
-        count += culprit >= 0
+        any_blown |= culprit >= 0
         for slot in range(kinds.shape[1]):
             kind = kinds[world, slot]
             if kind != DYNAMIC and kind != KINEMATIC:
@@ -260,10 +274,10 @@ def pull_bodies(
             elif planar and body.angle != fields.euler[2]:
                 put(body.orientation, from_axis(_Z, body.angle))
             publish(body, fields, where, world, planar)
-    return count
+    return any_blown
 
 
-@kernel
+@job
 def add_wrench(
     motion: Array,
     kinds: Array,
@@ -275,13 +289,16 @@ def add_wrench(
     worlds: Array,
     values: Array,
     first: int,
-) -> None:
+    seat: int,
+    start: int,
+    stop: int,
+) -> int:
     """Add `values[:, first:] @ mix` to a dynamic body.
 
     The columns of `mix` are force, torque and perhaps the force's point, counted from `at`. With `local`, all
     are in the entity's frame.
     """
-    for index in range(len(worlds)):
+    for index in range(start, stop):
         world = worlds[index]
         prefetch(address_in(motion, min(world + 4 * _LOOK_AHEAD, len(motion) - 1), slot) + 112, 64)
         if kinds[world, slot] != DYNAMIC:
@@ -303,3 +320,4 @@ def add_wrench(
             torque = add(torque, cross(sub(point, vec(body.position)), force))
         put(body.force, add(vec(body.force), force))
         put(body.torque, add(vec(body.torque), torque))
+    return 0

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from keel_gym.compiled.jit import Array, allocating_kernel, inline, routine
+from keel_gym.compiled.jit import Array, inline, routine
+from keel_gym.compiled.jobs import allocating_job
 from keel_gym.compiled.memory import address_of, copy_bytes
 from keel_gym.compiled.vectors import Vec
 from keel_gym.engines.laws import MAX_CORNERS, outline
@@ -67,7 +68,7 @@ def _fill(
                     image[row, column, channel] = np.uint8(old + (255.0 * rgb[channel] - old) * alpha + 0.5)
 
 
-@allocating_kernel
+@allocating_job
 def draw_flat(
     shapes: Array,
     motion: Array,
@@ -79,20 +80,23 @@ def draw_flat(
     centers: Array,
     worlds: Array,
     images: Array,
-) -> None:
+    seat: int,
+    start: int,
+    stop: int,
+) -> int:
     """`view` is pixels for each unit along X and Y, and the background colour."""
     height, width = images.shape[1:3]
     corners, edges = np.empty((MAX_CORNERS, 2)), np.empty((MAX_CORNERS, 3))
     covered = np.zeros((height, width), np.int64)
     stamp, zoom_x, zoom_y = 0, view[0], view[1]
-    for index in range(len(worlds)):
+    for index in range(start, stop):
         world, image = worlds[index], images[index]
         for column in range(width):
             for channel in range(3):
                 image[0, column, channel] = to_byte(view[2 + channel])
-        start = address_of(image)
+        top = address_of(image)
         for row in range(1, height):
-            copy_bytes(start + 3 * width * row, start, 3 * width)
+            copy_bytes(top + 3 * width * row, top, 3 * width)
         layer, last_owner, last_rgb = -(2**62), -1, (0.0, 0.0, 0.0)
         while layer < 2**62:
             following = 2**62
@@ -113,3 +117,4 @@ def draw_flat(
                 radius = max(shape.radius * zoom_x, _THINNEST) if count < 3 else 0.0
                 _fill(image, covered, stamp, corners, edges, count, radius, rgb, zoom_y < 0.0)
             layer = following
+    return 0

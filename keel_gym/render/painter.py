@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from keel_gym.compiled.board import OUT_OF_MEMORY
 from keel_gym.compiled.threads import Threads
 from keel_gym.components import Color
 from keel_gym.engines.protocol import NO_SHAPE, STATIC
@@ -48,8 +49,10 @@ def framing(mirror: Mirror) -> Camera2D | Camera3D:
 
 
 class Painter:
-    def __init__(self, mirror: Mirror, camera: Camera2D | Camera3D | None, workers: int | None) -> None:
-        self.mirror, self._threads = mirror, Threads(workers)
+    def __init__(self, mirror: Mirror, camera: Camera2D | Camera3D | None) -> None:
+        # One world gives physics nothing to share, but its picture has rows.
+        self._threads = mirror.threads if mirror.tables.num_worlds > 1 else Threads(mirror.threads.workers)
+        self.mirror, self._job = mirror, self._threads.bind(draw_flat if mirror.tables.planar else draw_solid)
         self.camera: Any = framing(mirror) if camera is None else camera
         wanted = Camera2D if mirror.tables.planar else Camera3D
         if not isinstance(self.camera, wanted):
@@ -78,35 +81,29 @@ class Painter:
         channels, dtype = CHANNELS[kind]
         out = np.empty((len(worlds), height, width, channels), dtype)
         scene = t.shapes, t.motion, t.owners, t.kinds, t.geometry, self._colors()
-        (self._draw_flat if t.planar else self._draw_solid)(scene, worlds, out, kind)
+        if (self._draw_flat if t.planar else self._draw_solid)(scene, worlds, out, kind) == OUT_OF_MEMORY:
+            raise MemoryError(f"no memory is left for drawing pictures of {width} by {height}")
         return out
 
     def close(self) -> None:
         self._threads.close()
 
-    def _draw_flat(self, scene: Scene, worlds: np.ndarray, out: np.ndarray, kind: str) -> None:
+    def _draw_flat(self, scene: Scene, worlds: np.ndarray, out: np.ndarray, kind: str) -> int:
         camera = self.camera
         zoom = min(out.shape[2] / camera.width, out.shape[1] / camera.height)
         view = np.array([zoom, zoom if camera.y_down else -zoom, *camera.background])
         centers = self._followed(worlds, (*camera.center, 0.0), "xy")
-        self._threads.run(lambda _, a, b: draw_flat(*scene, view, centers[a:b], worlds[a:b], out[a:b]), len(worlds))
+        return self._job(len(worlds), *scene, view, centers, worlds, out)
 
-    def _draw_solid(self, scene: Scene, worlds: np.ndarray, out: np.ndarray, kind: str) -> None:
+    def _draw_solid(self, scene: Scene, worlds: np.ndarray, out: np.ndarray, kind: str) -> int:
         height = out.shape[1]
         view, eyes = view_of(self.camera, height), self._followed(worlds, self.camera.eye, self.camera.follow_axes)
-        fixed = *scene, self.mirror.layout.entities, view
-
-        def draw(which: slice, target: np.ndarray, first_row: int) -> None:
-            images, depths, labels = (
-                target if name == kind else np.empty((0, *target.shape[1:3], channels), dtype)
-                for name, (channels, dtype) in CHANNELS.items()
-            )
-            draw_solid(*fixed, eyes[which], worlds[which], images, depths, labels, first_row, height)
-
-        if len(worlds) == 1:
-            self._threads.run(lambda _, a, b: draw(slice(None), out[:, a:b], a), height)
-        else:
-            self._threads.run(lambda _, a, b: draw(slice(a, b), out[a:b], 0), len(worlds))
+        images, depths, labels = (
+            out if name == kind else np.empty((0, *out.shape[1:3], channels), dtype)
+            for name, (channels, dtype) in CHANNELS.items()
+        )
+        entities = self.mirror.layout.entities
+        return self._job(len(worlds) * height, *scene, entities, view, eyes, worlds, images, depths, labels)
 
     def _followed(self, worlds: np.ndarray, point: tuple[float, ...], axes: str) -> np.ndarray:
         points = np.empty((len(worlds), 3))

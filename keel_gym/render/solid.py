@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from keel_gym.compiled.jit import Array, Record, allocating_kernel, inline, routine
+from keel_gym.compiled.jit import Array, Record, inline, routine
+from keel_gym.compiled.jobs import allocating_job
 from keel_gym.compiled.vectors import (
     ZERO,
     Basis,
@@ -88,7 +89,7 @@ def _checked(point: Vec, normal: Vec, side: float, blur: float) -> float:
     return 0.9 + (0.1 if parity & 1 else -0.1) * max(1.0 - blur / side, 0.0)
 
 
-@allocating_kernel
+@allocating_job
 def draw_solid(
     shapes: Array,
     motion: Array,
@@ -103,17 +104,18 @@ def draw_solid(
     images: Array,
     depths: Array,
     labels: Array,
-    first_row: int,
-    height: int,
-) -> None:
-    """Draws rows from `first_row` of pictures `height` tall, into whichever outputs have any worlds."""
-    rows, width = images.shape[1:3]
+    seat: int,
+    start: int,
+    stop: int,
+) -> int:
+    """The range is over the rows of all pictures. Draws into whichever outputs have any worlds."""
+    height, width = images.shape[1:3]
     camera, focal, far = (vec(view[0:3]), vec(view[3:6]), vec(view[6:9])), view[9], view[10]
     scene = np.empty(len(owners), _PLACED)
     nearest, hit, normals = np.empty(width), np.empty(width, np.int64), np.empty((width, 3))
     boxes, casters = np.empty((len(owners), 4), np.int64), np.empty(len(owners), np.int64)
     sideways = scale(camera[0], 1.0 / focal)
-    for index in range(len(worlds)):
+    for index in range(start // height, -(-stop // height)):
         world, eye, count = worlds[index], vec(eyes[index]), 0
         for slot in range(len(owners)):
             shape = shapes[world, slot]
@@ -137,18 +139,18 @@ def draw_solid(
                 put(boxes[count], _screen_box(placed, eye, camera, focal, width, height))
                 count += 1
 
-        for row in range(rows):
-            rise = (0.5 * height - first_row - row - 0.5) / focal
+        for row in range(max(start - index * height, 0), min(stop - index * height, height)):
+            rise = (0.5 * height - row - 0.5) / focal
             leftmost = add_scaled(add_scaled(camera[2], camera[1], rise), sideways, 0.5 - 0.5 * width)
             for column in range(width):
                 nearest[column], hit[column] = far, -1
             for number in range(count):
-                if boxes[number, 2] <= first_row + row < boxes[number, 3]:
+                if boxes[number, 2] <= row < boxes[number, 3]:
                     placed, axes = scene[number], _axes(scene[number])
                     shape, origin = shapes[world, placed.slot], into_frame(axes, sub(eye, vec(placed.position)))
-                    start, step = into_frame(axes, leftmost), into_frame(axes, sideways)
+                    first, step = into_frame(axes, leftmost), into_frame(axes, sideways)
                     for column in range(boxes[number, 0], boxes[number, 1]):
-                        t, normal = hit_solid(shape, geometry, origin, add_scaled(start, step, float(column)))
+                        t, normal = hit_solid(shape, geometry, origin, add_scaled(first, step, float(column)))
                         if t < nearest[column]:
                             nearest[column], hit[column] = t, number
                             normals[column, 0], normals[column, 1], normals[column, 2] = normal
@@ -161,6 +163,7 @@ def draw_solid(
                     images[index, row], run, min(run + _RUN, width), scene, count, shapes[world], geometry, eye,
                     leftmost, sideways, focal, nearest, hit, normals, casters,
                 )  # fmt: skip
+    return 0
 
 
 @routine

@@ -70,7 +70,7 @@ class Force(_BodyAction):
 
         def apply(values: np.ndarray, first: int) -> None:
             sync()
-            push(worlds, np.maximum(values, 0.0) if self.one_way else values, first)
+            push(len(worlds), worlds, np.maximum(values, 0.0) if self.one_way else values, first)
 
         return Effector(names, apply, every_tick=True)
 
@@ -107,7 +107,7 @@ class Velocity(_BodyAction):
         dimension = world.physics.dimension
         fields = [(dimension.spin * 3 if self.turns else dimension.velocity)[axis] for axis in axes]
         places = [(self.entity, dimension.body, field, limit, 0.0) for field in fields]
-        return Effector(names, _writer(world, places), every_tick=True)
+        return Effector(names, world.writer(places), every_tick=True)
 
 
 @dataclass(frozen=True)
@@ -149,25 +149,7 @@ class JointMotor(Action):
             world.set(joint, cls, motor=modes[self.mode])
             places.append((joint, cls, "target", float(high - low) / 2, float(high + low) / 2))
         names = [f"{label(world.store, joint)}.{self.mode}" for joint in joints]
-        return Effector(names, _writer(world, places), every_tick=False)
-
-
-def _writer(world: "TaskWorld", places: Sequence[tuple[Any, type, str, float, float]]) -> Callable[..., None]:
-    """Writes `value * factor + middle` into one field for each column."""
-    store, targets = world.store, []
-    for entity, cls, field, factor, middle in places:
-        column, row = store.place_of(entity, cls)
-        targets.append((column, column.fields[field][:, row], factor, middle))
-
-    def apply(values: np.ndarray, first: int) -> None:
-        for index, (column, view, factor, middle) in enumerate(targets, first):
-            np.multiply(values[:, index], factor, out=view)
-            if middle:
-                view += middle
-            column.revision += 1
-        store.writes += 1
-
-    return apply
+        return Effector(names, world.writer(places), every_tick=False)
 
 
 @dataclass(frozen=True, init=False)

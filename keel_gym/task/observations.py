@@ -108,7 +108,7 @@ class View(Observation):
 
         def read(selected: "TaskWorld") -> np.ndarray:
             values = np.empty((selected.num_worlds, len(cells)))
-            gather(selected.indices, values)
+            gather(len(values), selected.indices, values)
             for entity, start in starts:
                 vector = values[:, start : start + len(axes)]
                 vector[...] = selected.into_frame(self.relative_to or entity, vector)

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from keel_gym.compiled.jit import Array, Record, bind, inline, kernel
+from keel_gym.compiled.jit import Array, Record, inline
+from keel_gym.compiled.jobs import job
 from keel_gym.compiled.memory import BOOL, kind_of, read_number
+from keel_gym.compiled.threads import Threads
 from keel_gym.engines.protocol import record
 from keel_gym.errors import TaskError
 from keel_gym.task.declarations import as_tuple
@@ -29,30 +31,31 @@ def _value(cell: Record, world: int) -> float:
     return value
 
 
-@kernel
-def _gather(cells: Array, worlds: Array, out: Array) -> bool:
-    """Returns whether every value is within bounds."""
+@job
+def _gather(cells: Array, worlds: Array, out: Array, seat: int, start: int, stop: int) -> int:
+    """Returns whether any value is out of bounds."""
     sound = True
-    for start in range(0, len(worlds), _RUN):
+    for first in range(start, stop, _RUN):
         for number in range(len(cells)):
             cell = cells[number]
             alive, alive_stride, factor, column = cell.alive, cell.alive_stride, cell.factor, cell.column
-            for index in range(start, min(start + _RUN, len(worlds))):
+            for index in range(first, min(first + _RUN, stop)):
                 value = _value(cell, worlds[index]) * factor
                 if alive and not read_number(alive + worlds[index] * alive_stride, BOOL):
                     value = 0.0
                 sound &= abs(value) <= BOUND
                 out[index, column] = value
-    return sound
+    return int(not sound)
 
 
-@kernel
-def _measure(cells: Array, worlds: Array, lengths: Array) -> None:
-    for index in range(len(worlds)):
+@job
+def _measure(cells: Array, worlds: Array, lengths: Array, seat: int, start: int, stop: int) -> int:
+    for index in range(start, stop):
         total = 0.0
         for number in range(len(cells)):
             total += _value(cells[number], worlds[index]) ** 2
         lengths[index] = math.sqrt(total)
+    return 0
 
 
 def _table(cells: Sequence[Cell], columns: Iterable[int]) -> np.ndarray:
@@ -69,14 +72,14 @@ def _table(cells: Sequence[Cell], columns: Iterable[int]) -> np.ndarray:
     return np.array(rows, _CELL)
 
 
-def gatherer(cells: Sequence[Cell], columns: Iterable[int]) -> Callable[[np.ndarray, np.ndarray], bool]:
-    """A compiled `(worlds, out)` that fills some columns of `out`."""
-    return bind(_gather, _table(cells, columns))
+def gatherer(threads: Threads, cells: Sequence[Cell], columns: Iterable[int]) -> Callable[..., int]:
+    """A compiled `(count, worlds, out)` that fills some columns of `out`."""
+    return threads.bind(_gather, _table(cells, columns))
 
 
-def ruler(cells: Sequence[Cell]) -> Callable[[np.ndarray, np.ndarray], None]:
-    """A compiled `(worlds, lengths)` that measures the vector that the cells make."""
-    return bind(_measure, _table(cells, range(len(cells))))
+def ruler(threads: Threads, cells: Sequence[Cell]) -> Callable[..., int]:
+    """A compiled `(count, worlds, lengths)` that measures the vector that the cells make."""
+    return threads.bind(_measure, _table(cells, range(len(cells))))
 
 
 class Columns:
@@ -99,11 +102,11 @@ class Columns:
         if not self.names:
             raise TaskError(f"{type(world.task).__name__} observes nothing; declare observations, or define observe")
         self.low, self.high = np.array(bounds, dtype).T
-        self._gather = gatherer(cells, columns)
+        self._gather = world.gatherer(cells, columns)
 
     def read(self, world: Any) -> np.ndarray:
         out: np.ndarray = np.empty((len(world.indices), len(self.names)), self.dtype)
-        sound = self._gather(world.indices, out)
+        sound = not self._gather(len(out), world.indices, out)
         if self._readers:
             for columns, read in self._readers:
                 out[:, columns] = read(world)

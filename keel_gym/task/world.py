@@ -13,6 +13,7 @@ from keel_gym.physics.ledger import ASK_BEGAN, ASK_ENDED, ASK_IMPULSE, ASK_TOUCH
 from keel_gym.task.observations import Cell, View
 from keel_gym.task.observer import Columns, gatherer, ruler
 from keel_gym.task.randomness import Rng, Streams
+from keel_gym.task.writer import writer
 
 
 class TaskWorld(World):
@@ -24,7 +25,7 @@ class TaskWorld(World):
         self.options: dict[str, Any] = {}  # in `reset`, what the caller passed
         self._bridge: Any = None
         self._observers: dict[Any, Columns] = {}
-        self._rulers: dict[Any, Callable[..., None]] = {}
+        self._rulers: dict[Any, Callable[..., int]] = {}
 
     def start(self, physics: Any, streams: Streams, steps: np.ndarray) -> None:
         self._bridge, self._streams, self._steps = physics, streams, steps
@@ -77,10 +78,10 @@ class TaskWorld(World):
             dimension = self.physics.dimension
             view = View(a, dimension.transform, *(axes or dimension.axes), relative_to=b)
             measure = self._rulers[a, b, axes] = ruler(
-                [cell for cell in view.bind(self).cells if cell.origin is not None]
+                self._bridge.simulation.threads, [cell for cell in view.bind(self).cells if cell.origin is not None]
             )
         lengths = np.empty(len(self.indices))
-        measure(self.indices, lengths)
+        measure(len(lengths), self.indices, lengths)
         return lengths[0] if type(self.selection) is int else lengths
 
     def turn(self, entity: Ref, relative_to: Ref | None = None) -> Any:
@@ -94,4 +95,7 @@ class TaskWorld(World):
         return np.stack(unrotate(self.turn(entity), (x, y, z))[: vectors.shape[-1]], axis=-1)
 
     def gatherer(self, cells: Sequence[Cell], columns: Iterable[int]) -> Callable[..., Any]:
-        return gatherer(cells, columns)
+        return gatherer(self._bridge.simulation.threads, cells, columns)
+
+    def writer(self, places: Sequence[tuple[Any, type, str, float, float]]) -> Callable[[np.ndarray, int], None]:
+        return writer(self._bridge.simulation.threads, self.store, places)

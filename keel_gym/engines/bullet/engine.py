@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from keel_gym.compiled.threads import usable_cores
+from keel_gym.compiled.threads import Threads, usable_cores
 from keel_gym.engines.bullet import client
 from keel_gym.engines.bullet.accounts import Accounts
 from keel_gym.engines.bullet.assembly import MAX_LINKS
@@ -36,9 +36,9 @@ class BulletEngine(Engine):
 
     name = "pybullet"
 
-    def __init__(self, tables: Tables, workers: int | None) -> None:
-        super().__init__(tables, workers)
-        self._workers = workers if os.name == "posix" else 1
+    def __init__(self, tables: Tables, threads: Threads) -> None:
+        super().__init__(tables, threads)
+        self._workers = threads.workers if os.name == "posix" else 1
         self._shares: list[Any] = []
         self._cuts: list[int] = []
         self._accounts: Accounts | None = None

@@ -4,12 +4,12 @@ import weakref
 
 import numpy as np
 
-from keel_gym.compiled.jit import bind
+from keel_gym.compiled.threads import Threads
 from keel_gym.engines.laws import MAX_CORNERS
 from keel_gym.engines.munk.library import PROTOTYPES, GrowingArray
 from keel_gym.engines.munk.stepping import free_worlds, note_arbiter, step_worlds
-from keel_gym.engines.protocol import CONTACT, Tables
-from keel_gym.engines.threaded import ThreadedEngine
+from keel_gym.engines.protocol import CONTACT, Engine, Tables
+from keel_gym.engines.threaded import join_rows
 
 
 def _release(memory: list[np.ndarray]) -> None:
@@ -17,16 +17,17 @@ def _release(memory: list[np.ndarray]) -> None:
         free_worlds(*memory)
 
 
-class MunkEngine(ThreadedEngine):
+class MunkEngine(Engine):
     name = "pymunk"
 
-    def __init__(self, tables: Tables, workers: int | None) -> None:
-        super().__init__(tables, workers)
+    def __init__(self, tables: Tables, threads: Threads) -> None:
+        super().__init__(tables, threads)
         worlds = tables.num_worlds
         # The C pointers: spaces, bodies by slot, and constraints by joint.
         self._memory = [np.zeros(shape, np.int64) for shape in (worlds, (worlds, 0), (worlds, 0, 3))]
         self._links = tables.links
-        self._rows = [GrowingArray() for _ in range(self._threads.limit)]
+        self._rows = [GrowingArray() for _ in range(threads.limit)]
+        self._revision = -1
         weakref.finalize(self, _release, self._memory).atexit = False
 
     @classmethod
@@ -39,19 +40,21 @@ class MunkEngine(ThreadedEngine):
             _release(memory)
             self._links, memory[2] = t.links, np.zeros((*t.joints.shape, 3), np.int64)
         memory[1] = np.pad(memory[1], ((0, 0), (0, len(t.owners) - memory[1].shape[1])))
-        self._kernels = [
-            bind(
-                step_worlds, *memory, t.world_changes, t.changes, t.kinds, t.bodies, t.motion, t.shapes, t.joints,
-                t.links, t.owners, t.next_part, t.gravity, t.geometry, PROTOTYPES, note_arbiter.address,
-                np.empty((MAX_CORNERS, 2)), rows.address,
-            )
-            for rows in self._rows
-        ]  # fmt: skip
+        self._step = self.threads.bind(
+            step_worlds, *memory, t.world_changes, t.changes, t.kinds, t.bodies, t.motion, t.shapes, t.joints, t.links,
+            t.owners, t.next_part, t.gravity, t.geometry, PROTOTYPES, note_arbiter.address,
+            self.threads.scratch((MAX_CORNERS, 2)), np.array([rows.address for rows in self._rows]),
+            insist=True,
+        )  # fmt: skip
+        self._revision = t.revision
 
-    def _advance(self, share: int, start: int, stop: int) -> np.ndarray:
-        self._kernels[share](start, stop, *self._timing)
-        return self._rows[share].view(CONTACT)
+    def step(self, dt: float, substeps: int) -> np.ndarray:
+        if self._revision != self.tables.revision:
+            self._prepare()
+        for rows in self._rows:
+            rows.clear()
+        self._step(self.tables.num_worlds, dt / substeps, substeps)
+        return join_rows([rows.view(CONTACT) for rows in self._rows])
 
     def close(self) -> None:
-        super().close()
         _release(self._memory)

@@ -108,6 +108,9 @@ class GrowingArray:
         self._array = ffi.gc(lib.cpArrayNew(0), lib.cpArrayFree)
         self.address = address_of(self._array)
 
+    def clear(self) -> None:
+        self._array.num = 0
+
     def view(self, dtype: np.dtype) -> np.ndarray:
         """Valid until the next push."""
         return np.frombuffer(ffi.buffer(self._array.arr, 8 * self._array.num), dtype)

@@ -6,6 +6,7 @@ import numpy as np
 from numba import types
 
 from keel_gym.compiled.jit import Array, Record, callback, inline, kernel, routine
+from keel_gym.compiled.jobs import job
 from keel_gym.compiled.memory import load, prefetch, record_at
 from keel_gym.compiled.vectors import ZERO, Vec, add, add_scaled, cross, dot, put, scale, sub, unit, vec
 from keel_gym.engines.laws import motor_effort, motor_gain, note_contact, spring_force
@@ -217,7 +218,7 @@ def _apply_changes(space: int, handles: Array, changes: Array, kinds: Array, mot
             set_velocity(handle, motion[slot])
 
 
-@kernel
+@job
 def step_worlds(
     spaces: Array,
     handles: Array,
@@ -236,17 +237,17 @@ def step_worlds(
     geometry: Geometry,
     prototypes: Array,
     listener: int,
-    corners: Array,
-    rows: int,
-    start: int,
-    stop: int,
+    corners_by_seat: Array,
+    rows_by_seat: Array,
     substep: float,
     substeps: int,
-) -> None:
-    """`rows` is one of the library's growing arrays, which gets the contact rows word by word."""
-    touching = cp.array_new(np.int32(16))
+    seat: int,
+    start: int,
+    stop: int,
+) -> int:
+    """Each seat has one of the library's growing arrays, which gets the contact rows word by word."""
+    touching, corners, rows = cp.array_new(np.int32(16)), corners_by_seat[seat], rows_by_seat[seat]
     arbiters, words = record_at(touching, cp.ARRAY), record_at(rows, cp.ARRAY)
-    words.num = 0
     for world in range(start, stop):
         _prefetch(spaces, handles, constraints, kinds, min(world + 1, stop - 1))
         fresh = world_changes[world] & FRESH != 0 or spaces[world] == 0
@@ -298,3 +299,4 @@ def step_worlds(
                 put(state.velocity, (body.v[0], body.v[1]))
                 state.angle, state.spin[2] = body.a, body.w
     cp.array_free(touching)
+    return 0

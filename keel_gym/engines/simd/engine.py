@@ -2,70 +2,64 @@
 
 import numpy as np
 
-from keel_gym.compiled.jit import bind
-from keel_gym.engines.protocol import CONTACT, FRESH, RECALLED, Tables, record
+from keel_gym.compiled.threads import Threads
+from keel_gym.engines.protocol import CONTACT, FRESH, RECALLED, Engine, Tables, record
 from keel_gym.engines.simd.lanes import WIDTH
-from keel_gym.engines.simd.solver import NEED_MEMORY, NEED_PAIRS, NEED_ROWS, step_blocks
+from keel_gym.engines.simd.solver import NEED_MEMORY, NEED_PAIRS, NEED_ROWS, ROWS_USED, step_blocks
 from keel_gym.engines.simd.state import ROWS, WARM_START, Workspace
 from keel_gym.engines.simd.topology import plant
-from keel_gym.engines.threaded import ThreadedEngine
+from keel_gym.engines.threaded import join_rows
 
 _JOINT_IMPULSES = record(impulses=ROWS + 2)
 
 
-class SimdEngine(ThreadedEngine):
+class SimdEngine(Engine):
     """All that it keeps between steps is each world's warm-start impulses, which snapshots carry."""
 
     name = "simd"
     has_meshes = False
-    block = WIDTH
 
-    def __init__(self, tables: Tables, workers: int | None) -> None:
-        super().__init__(tables, workers)
+    def __init__(self, tables: Tables, threads: Threads) -> None:
+        super().__init__(tables, threads)
         self._memory = np.zeros((tables.num_worlds, 0), WARM_START)
         self._remembered = np.zeros(tables.num_worlds, np.int64)
         self._impulses = np.zeros((tables.num_worlds, 0), _JOINT_IMPULSES)
-        self._done = np.zeros(self._blocks, bool)
-        self._all_done = bytes([1]) * self._blocks
-        self._needs = np.zeros((self._threads.limit, 16), np.int64)  # wide, so that threads share no cache line
-        self._rows = [np.empty(16, CONTACT) for _ in self._needs]
-        self._pair_room = 4
+        self._done = np.zeros(-(-tables.num_worlds // WIDTH), bool)
+        self._needs = np.zeros((threads.limit, 16), np.int64)  # wide, so that threads share no cache line
+        self._rows = np.empty((threads.limit, 16), CONTACT)
+        self._pair_room, self._revision = 4, -1
 
     @classmethod
     def bytes_needed(cls, num_worlds: int, slots: int) -> int:
         return slots * (num_worlds * 500 + 200_000)
 
-    def _prepare(self) -> None:
+    def _follow_layout(self) -> None:
         t = self.tables
+        if self._revision == t.revision:
+            return
         if self._impulses.shape != t.joints.shape:
             self._impulses = np.zeros(t.joints.shape, _JOINT_IMPULSES)
-        forest = plant(t.links, len(t.owners))
-        self._spaces = [Workspace(len(t.owners), forest, self._pair_room) for _ in self._needs]
-        self._kernels = [
-            bind(
-                step_blocks, *space.arrays, t.world_changes, t.changes, t.kinds, t.motion, t.bodies, t.shapes, t.joints,
-                t.owners, t.gravity, self._impulses, self._memory, self._remembered, self._done, needs,
-            )
-            for space, needs in zip(self._spaces, self._needs)
-        ]  # fmt: skip
-
-    def _advance(self, share: int, start: int, stop: int) -> np.ndarray:
-        rows = self._rows[share]
-        return rows[: self._kernels[share](rows, start, stop, *self._timing)]
+        self._space = Workspace(self.threads, len(t.owners), plant(t.links, len(t.owners)), self._pair_room)
+        self._step = self.threads.bind(
+            step_blocks, *self._space.arrays, t.world_changes, t.changes, t.kinds, t.motion, t.bodies, t.shapes,
+            t.joints, t.owners, t.gravity, self._impulses, self._memory, self._remembered, self._done, self._needs,
+            self._rows, insist=True,
+        )  # fmt: skip
+        self._revision = t.revision
 
     def step(self, dt: float, substeps: int) -> np.ndarray:
-        self._done.fill(False)
-        self._needs.fill(0)
-        rows = super().step(dt, substeps)
-        while self._done.tobytes() != self._all_done:
-            needs = self._needs.max(axis=0)
+        found: list[np.ndarray] = []
+        while True:
+            self._follow_layout()
             self._needs.fill(0)
-            self._pair_room = max(self._pair_room, 2 * int(needs[NEED_PAIRS]))
-            self._rows = [np.empty(max(len(old), 2 * needs[NEED_ROWS]), CONTACT) for old in self._rows]
+            cramped = self._step(len(self._done), bool(found), dt / substeps, substeps)
+            found += [self._rows[seat, :used] for seat, used in enumerate(self._needs[:, ROWS_USED].tolist())]
+            if not cramped:
+                return join_rows(found)
+            needs = self._needs.max(axis=0)
+            self._pair_room, self._revision = max(self._pair_room, 2 * int(needs[NEED_PAIRS])), -1
+            self._rows = np.empty((len(self._rows), max(self._rows.shape[1], 2 * needs[NEED_ROWS])), CONTACT)
             self._reserve(int(needs[NEED_MEMORY]))
-            self._prepare()
-            rows = np.concatenate([rows, super().step(dt, substeps)])
-        return rows
 
     def _reserve(self, width: int) -> None:
         if width > self._memory.shape[1]:

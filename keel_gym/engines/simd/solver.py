@@ -1,6 +1,7 @@
 """The substep loop, for one block of worlds after another."""
 
-from keel_gym.compiled.jit import Array, Record, inline, kernel, routine
+from keel_gym.compiled.jit import Array, Record, inline, routine
+from keel_gym.compiled.jobs import job
 from keel_gym.compiled.vectors import Vec
 from keel_gym.engines.protocol import HINGE, SLIDER, SPRING
 from keel_gym.engines.simd.bodies import accelerate, move, place_shape
@@ -33,7 +34,7 @@ SOLVE_PASSES, RELAX_PASSES = 16, 3
 LOOP_PASSES = 6  # loops alone ask for no more: their errors are mended over the next substeps
 _ALL_LANES = (1 << WIDTH) - 1
 
-NEED_PAIRS, NEED_MEMORY, NEED_ROWS = range(3)
+NEED_PAIRS, NEED_MEMORY, NEED_ROWS, ROWS_USED = range(4)
 
 
 @inline
@@ -131,12 +132,12 @@ def _substep(
             finish_pair(work, pairs[place])
 
 
-@kernel
+@job
 def step_blocks(
     works: Array,
     pair_lists: Array,
-    found: Array,
-    extents: Array,
+    found_by_seat: Array,
+    extents_by_seat: Array,
     by_slot: Array,
     trees: Array,
     links: Array,
@@ -153,21 +154,25 @@ def step_blocks(
     memory: Array,
     remembered: Array,
     done: Array,
-    needs: Array,
-    rows: Array,
-    start: int,
-    stop: int,
+    needs_by_seat: Array,
+    rows_by_seat: Array,
+    again: bool,
     substep: float,
     substeps: int,
+    seat: int,
+    start: int,
+    stop: int,
 ) -> int:
-    """Step the blocks that are not `done`, and count the contact rows.
+    """Step some blocks, or with `again` those of them that are not `done`. Returns whether any lacked room.
 
-    A block that lacks room is left exactly as it was, with what it lacked noted in `needs`, for another try.
+    Such a block is left exactly as it was, with what it lacked noted in the seat's needs, for another try.
     """
-    work, order, moving, row = works[0], by_slot[0], by_slot[1], 0
-    lists, sorting = (pair_lists[0], pair_lists[1]), found[2]
+    work, found, extents = works[seat], found_by_seat[seat], extents_by_seat[seat]
+    order, moving = by_slot[seat, 0], by_slot[seat, 1]
+    lists, sorting = (pair_lists[seat, 0], pair_lists[seat, 1]), found[2]
+    needs, rows, cramped = needs_by_seat[seat], rows_by_seat[seat], 0
     for block in range(start, stop):
-        if done[block]:
+        if again and done[block]:
             continue
         first = block * WIDTH
         count, known, current = min(WIDTH, len(kinds) - first), 0, 0
@@ -200,15 +205,17 @@ def step_blocks(
             if known:
                 prefetch_share(memory, first + WIDTH, number, substeps)
             _substep(work, lists[current], known, trees, links, moving, gravity, number & 1, substep)
-        if known < 0:
-            continue
-        held, contacts = room_needed(work, count, lists[current], known)
-        needs[NEED_MEMORY] = max(needs[NEED_MEMORY], held)
-        needs[NEED_ROWS] += contacts
-        if held <= memory.shape[1] and row + contacts <= len(rows):
-            store_block(
-                work, first, count, lists[current], known, kinds, motion, impulses, memory, remembered, rows, row
-            )
-            row += contacts
-            done[block] = True
-    return row
+        fits, row = False, needs[ROWS_USED]
+        if known >= 0:
+            held, contacts = room_needed(work, count, lists[current], known)
+            needs[NEED_MEMORY] = max(needs[NEED_MEMORY], held)
+            needs[NEED_ROWS] += contacts
+            fits = held <= memory.shape[1] and row + contacts <= len(rows)
+            if fits:
+                store_block(
+                    work, first, count, lists[current], known, kinds, motion, impulses, memory, remembered, rows, row
+                )
+                needs[ROWS_USED] += contacts
+        done[block] = fits
+        cramped |= not fits
+    return cramped

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from keel_gym.compiled.threads import Threads
 from keel_gym.engines.protocol import BODY, JOINT, MOTION, SHAPE, record
 from keel_gym.engines.simd.lanes import offsets, struct
 from keel_gym.engines.simd.topology import Forest
@@ -85,10 +86,11 @@ WARM_START = record(key=np.int64, impulses=4 * POINTS)
 
 
 class Workspace:
-    """One thread's memory."""
+    """Each array but the last two has a row for each seat."""
 
-    def __init__(self, slots: int, forest: Forest, pairs: int) -> None:
-        joints, self._members = len(forest.links), forest.members.copy()
+    def __init__(self, threads: Threads, slots: int, forest: Forest, pairs: int) -> None:
+        joints, self._members = len(forest.links), threads.scratch((slots + 1,), forest.members.dtype)
+        self._members[:, : slots + 1] = forest.members
         sizes = {
             "bodies": (slots + 1) * BODY_SIZE,  # the last one is the world itself
             "shapes": slots * SHAPE_SIZE,
@@ -101,14 +103,20 @@ class Workspace:
             "freedoms": forest.freedoms * FREEDOM_SIZE,
             "modes": forest.modes * MODE_SIZE,
         }
-        self._memory = np.zeros(sum(sizes.values()) + 64, np.uint8)
-        starts = -(-self._memory.ctypes.data // 64) * 64 + np.cumsum([0, *sizes.values()])
+        self._memory = threads.scratch((sum(sizes.values()) + 64,), np.uint8)
+        starts = np.cumsum([0, *sizes.values()])[:-1]
+        works = [
+            (*(-(-memory.ctypes.data // 64) * 64 + starts), members.ctypes.data)
+            for memory, members in zip(self._memory, self._members)
+        ]
+        by_slot = threads.scratch((2, slots), np.int64)
+        by_slot[:, 0] = np.arange(slots)
         self.arrays: tuple[Any, ...] = (
-            np.array([(*starts[:-1], self._members.ctypes.data)], WORK),
-            np.zeros((2, pairs), PAIR_INFO),
-            np.zeros((3, pairs), np.int64),  # the pairs found in a substep: keys, lanes, and their order
-            np.zeros((2, slots)),  # each shape's extent along X, over all lanes
-            np.array([np.arange(slots), np.zeros(slots)], np.int64),  # the shapes by that extent; which bodies move
+            np.array(works, WORK),
+            threads.scratch((2, pairs), PAIR_INFO),
+            threads.scratch((3, pairs), np.int64),  # the pairs found in a substep: keys, lanes, and their order
+            threads.scratch((2, slots)),  # each shape's extent along X, over all lanes
+            by_slot,  # the shapes by that extent; which bodies move
             forest.order,
             forest.links,
         )

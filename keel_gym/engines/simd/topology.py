@@ -30,7 +30,8 @@ class Forest(NamedTuple):
 
 
 def _in_plain_trees(links: list[tuple[int, ...]]) -> list[bool]:
-    top, depth, tangled = {}, {THE_WORLD: 0}, set()
+    top: dict[int, int] = {}
+    depth, tangled = {THE_WORLD: 0}, set[int]()
     for kind, parent, child, in_tree in links:
         if in_tree:
             top[child] = child if parent == THE_WORLD else top.get(parent, parent)
