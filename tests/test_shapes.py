@@ -1,5 +1,6 @@
 """Meshes, polygons, segments and robots; and the ray caster against the engines' own."""
 
+import itertools
 import math
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from lab import STATIC, Lab, needs_pybullet
 from pytest import approx
 
 import keel_gym as keel
+from keel_gym.compiled import vectors
 from keel_gym.physics import add_mesh, add_polygon, load_urdf
 
 MESH = keel.ShapeType3D.MESH
@@ -189,3 +191,11 @@ def test_a_broken_urdf_is_named_and_changes_nothing(tmp_path):
     load_urdf(lab.world, path)
     with pytest.raises(keel.PhysicsError, match='engine="pybullet"'):
         lab.app.step()
+
+
+def test_our_arctangent_is_the_c_librarys_to_a_few_last_places():
+    rng = np.random.default_rng(0)
+    points = (rng.normal(size=(5000, 2)) * 10.0 ** rng.integers(-9, 9, (5000, 2))).tolist()
+    points += [*rng.normal(size=(5000, 2)).tolist(), *itertools.product((0.0, -1.0, 1.0, 1e-300), repeat=2)]
+    for y, x in points:
+        assert abs(vectors.atan2(y, x) - math.atan2(y, x)) <= 4 * math.ulp(math.atan2(y, x))

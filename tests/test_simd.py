@@ -140,7 +140,7 @@ def test_the_hot_loops_are_vector_instructions():
     @numba.njit
     def hot_loops(works, pairs, order):
         work, everywhere = works[0], lanes.from_bits(-1)
-        bodies.accelerate(state.body_at(work.bodies, 0), lanes.nothing(), 0.01)
+        bodies.accelerate(state.body_at(work.bodies, 0), lanes.nothing(), True, 0.01)
         contacts.update_pair(work, pairs[0], lanes.nothing(), 0.01)
         trees.join_trees(work, order)
         return contacts.solve_pair(work, pairs[0], everywhere, 0) + joints.solve_tree_drive(

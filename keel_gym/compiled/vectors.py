@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from keel_gym.compiled.jit import Array, inline, routine
 
 Real = Any
@@ -12,6 +14,7 @@ Basis = tuple[Vec, Vec, Vec]
 
 ZERO = (0.0, 0.0, 0.0)
 IDENTITY = (0.0, 0.0, 0.0, 1.0)
+_ARCTANGENTS = np.array([math.atan(step / 32) for step in range(33)])
 
 
 @inline
@@ -137,6 +140,21 @@ def into_frame(axes: Basis, v: Vec) -> Vec:
     return dot(axes[0], v), dot(axes[1], v), dot(axes[2], v)
 
 
+@inline
+def atan2(y: float, x: float) -> float:
+    """Within a few units in the last place. The C library's took a tenth of a whole step on simd."""
+    steep = abs(y) > abs(x)
+    slope = (abs(x) if steep else abs(y)) / max(abs(x), abs(y), 5e-324)
+    step = np.uint64(32.0 * slope + 0.5) if slope <= 1.0 else np.uint64(0)
+    rest = (slope - step / 32.0) / (1.0 + slope * (step / 32.0))  # the tangent of what the table leaves
+    square = rest * rest
+    angle = _ARCTANGENTS[step] + (
+        rest - rest * square * (1 / 3 - square * (1 / 5 - square * (1 / 7 - square * (1 / 9))))
+    )
+    angle = 0.5 * math.pi - angle if steep else angle
+    return math.copysign(math.pi - angle if x < 0.0 else angle, y)
+
+
 @routine
 def from_axis(axis: Vec, angle: float) -> Quat:
     sine = math.sin(0.5 * angle)
@@ -147,7 +165,7 @@ def from_axis(axis: Vec, angle: float) -> Quat:
 def to_rotation_vector(q: Quat) -> Vec:
     """Axis times angle, the short way round."""
     axis = q[0], q[1], q[2]
-    angle = 2.0 * math.atan2(length(axis), abs(q[3]))
+    angle = 2.0 * atan2(length(axis), abs(q[3]))
     return scale(unit(axis), angle if q[3] >= 0.0 else -angle)
 
 
@@ -162,7 +180,7 @@ def from_euler(angles: Vec) -> Quat:
 @inline
 def wrap(angle: float) -> float:
     """The same angle within [-pi, pi]."""
-    return angle - 2.0 * math.pi * math.floor(angle / (2.0 * math.pi) + 0.5)
+    return angle - 2.0 * math.pi * np.floor(angle * (0.5 / math.pi) + 0.5)
 
 
 @routine
@@ -170,8 +188,8 @@ def to_euler(q: Quat) -> Vec:
     """Solved for the sum and the difference of the outer angles, which stay exact at a quarter turn about Y."""
     x, y, z, w = q
     if x == 0.0 and y == 0.0:
-        return 0.0, 0.0, math.atan2(2.0 * w * z, w * w - z * z)
-    half_sum, half_difference = math.atan2(z + x, w - y), math.atan2(z - x, w + y)
+        return 0.0, 0.0, atan2(2.0 * w * z, w * w - z * z)
+    half_sum, half_difference = atan2(z + x, w - y), atan2(z - x, w + y)
     rising, falling = (w + y) ** 2 + (z - x) ** 2, (w - y) ** 2 + (z + x) ** 2
-    pitch = math.atan2(2.0 * (w * y - x * z), math.sqrt(rising * falling))
+    pitch = atan2(2.0 * (w * y - x * z), math.sqrt(rising * falling))
     return wrap(half_sum - half_difference), pitch, wrap(half_sum + half_difference)

@@ -14,7 +14,7 @@ from keel_gym.core.copies import Copies
 from keel_gym.core.observing import Observer, has_picture, put, take
 from keel_gym.core.parameters import Parameters
 from keel_gym.core.registry import find_task
-from keel_gym.core.scoring import Scorer
+from keel_gym.core.scoring import NO_WORLDS, Scorer
 from keel_gym.core.snapshot import Snapshot
 from keel_gym.core.states import States
 from keel_gym.ecs import Phase
@@ -27,7 +27,6 @@ from keel_gym.task.randomness import DRAWN, EPISODE, SEED, Streams, as_seed
 from keel_gym.task.world import TaskWorld
 
 NO_LIMIT = 2**62
-_NO_WORLDS = np.zeros(0, np.int64)
 _ONE = np.ones((), np.int64)
 _NEXT_STEP, _SAME_STEP = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP
 
@@ -92,7 +91,7 @@ class Batch:
         self._painters: dict[Any, Painter] = {}
         self.streams, self.steps = Streams(num_worlds), np.zeros(num_worlds, np.int64)
         self._ended, self._ready = np.zeros(num_worlds, bool), np.zeros(num_worlds, bool)
-        self._waiting, self._blown = _NO_WORLDS, list[BlowUpError]()
+        self._waiting, self._blown = NO_WORLDS, list[BlowUpError]()
         self._all_ready = self.closed = False
         self._has_update, self._has_info = (
             getattr(type(task), hook) is not getattr(Task, hook) for hook in ("update", "info")
@@ -181,7 +180,7 @@ class Batch:
 
     def _seeds(self, seed: Any, worlds: np.ndarray) -> tuple[np.ndarray, Any]:
         if seed is None:
-            return _NO_WORLDS, 0
+            return NO_WORLDS, 0
         if not isinstance(seed, Sequence | np.ndarray) or isinstance(seed, str):
             if as_seed(seed) + self.num_worlds < 2**63 and as_seed(seed) == seed:
                 return worlds, worlds + int(seed)
@@ -214,7 +213,7 @@ class Batch:
 
     def _set_waiting(self, worlds: np.ndarray) -> None:
         """Note the worlds whose episodes are over. If the next step is to reset them, it ignores their results."""
-        self._waiting = worlds if self.autoreset not in (None, _SAME_STEP) else _NO_WORLDS
+        self._waiting = worlds if self.autoreset not in (None, _SAME_STEP) else NO_WORLDS
         if self.autoreset is _NEXT_STEP:
             self.world.store.ignored[:] = self._ended
 

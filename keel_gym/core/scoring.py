@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from keel_gym.compiled.jit import Array, bind, kernel
+from keel_gym.compiled.jit import Array
+from keel_gym.compiled.jobs import job
 from keel_gym.errors import TaskError
 from keel_gym.task.world import TaskWorld
 
-_NO_WORLDS, _BOOL = np.zeros(0, np.int64), np.dtype(bool)
+NO_WORLDS, _BOOL = np.zeros(0, np.int64), np.dtype(bool)
+_ENDED, _NOT_FINITE = 1, 2
 
 
-@kernel
+@job
 def _tally(
     terms: Array,
     agent_of: Array,
@@ -23,23 +25,22 @@ def _tally(
     rewards: Array,
     terminated: Array,
     truncated: Array,
-    ended: Array,
+    seat: int,
+    start: int,
+    stop: int,
 ) -> int:
-    """Returns how many episodes ended; or, at a term that is not finite, -1 - its flat index."""
-    count, agents = 0, len(rewards) // len(steps)
-    for world in range(len(steps)):
+    flags, agents = 0, len(rewards) // len(steps)
+    for world in range(start, stop):
         terminated[world] &= not ignored[world]
         truncated[world] = steps[world] >= limit and not ignored[world]
         for term in range(0 if ignored[world] else len(terms)):
             value = terms[term, world]
             if not abs(value) < np.inf:
-                return -1 - (term * len(steps) + world)
+                return _NOT_FINITE
             rewards[world * agents + agent_of[term]] += value
             totals[world, term] += value
-        if terminated[world] or truncated[world]:
-            ended[count] = world
-            count += 1
-    return count
+        flags |= _ENDED * (terminated[world] | truncated[world])
+    return flags
 
 
 class Scorer:
@@ -49,11 +50,12 @@ class Scorer:
         self.names = list(terms)
         agents = [name.partition("/")[0] for name in terms] if self._task.agents else []
         agent_of = np.array([self._task.agents.index(agent) for agent in agents] or [0] * len(terms), np.int64)
-        self._values, self._ended = np.zeros((len(terms), world.num_worlds)), np.zeros(world.num_worlds, np.int64)
+        self._values = np.zeros((len(terms), world.num_worlds))
         self._rows = dict(zip(terms, self._values))
         self._rewards = world.num_worlds * max(len(self._task.agents), 1)
         self.totals = np.zeros((world.num_worlds, len(terms)))
-        self._tally = bind(_tally, self._values, agent_of, self.totals, steps, world.store.ignored)
+        threads = world.physics.simulation.threads
+        self._tally = threads.bind(_tally, self._values, agent_of, self.totals, steps, world.store.ignored)
         self._fill(terms)
         self._terminated()
 
@@ -61,12 +63,12 @@ class Scorer:
         """Rewards, terminations, truncations, and the indices of the worlds that have either."""
         self._fill(self._terms())
         terminated, truncated, rewards = self._terminated(), np.empty(self._shape, bool), np.zeros(self._rewards)
-        count = self._tally(limit, rewards, terminated, truncated, self._ended)
-        if count < 0:
-            term, world = divmod(-1 - count, self._shape[0])
+        flags = self._tally(len(truncated), limit, rewards, terminated, truncated)
+        if flags & _NOT_FINITE:
+            world, term = np.argwhere(~np.isfinite(self._values.T) & ~self._world.store.ignored[:, None])[0]
             value = self._values[term, world]
             raise self._error("reward", f'gave {value} for "{self.names[term]}" in world {world}; it must be finite')
-        return rewards, terminated, truncated, self._ended[:count].copy() if count else _NO_WORLDS
+        return rewards, terminated, truncated, (terminated | truncated).nonzero()[0].copy() if flags else NO_WORLDS
 
     def info(self, world: TaskWorld) -> dict[str, np.ndarray]:
         info = self._task.info(world)

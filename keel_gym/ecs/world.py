@@ -214,7 +214,7 @@ class World:
             whole = [self._rows(each, rows) for each, rows in row]
             return read_only(whole[0] if len(whole) == 1 else np.concatenate(whole, axis=-1))
         if type(selection) is not int:
-            return read_only(column.data.take(row, 1) if selection is ... else self._rows(column, row))
+            return read_only(self._rows(column, row))
         if column.numeric:
             return dict(zip(column.schema.names, column.data.item(selection, row)))
         return {name: getattr(column.items[row], name) for name in column.schema.names}

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from keel_gym.compiled.jit import Array, Record, inline, routine
+from keel_gym.compiled.jit import Array, Record, inline
 from keel_gym.compiled.vectors import (
     IDENTITY,
     ZERO,
@@ -13,11 +13,11 @@ from keel_gym.compiled.vectors import (
     Vec,
     add,
     add_scaled,
+    atan2,
     compose,
     cross,
     dot,
     inverse,
-    over,
     put,
     quat,
     rotate,
@@ -70,7 +70,7 @@ def state_of(motion: Array, world: int, slot: int) -> State:
     return vec(body.position), quat(body.orientation), body.angle, vec(body.velocity), vec(body.spin)
 
 
-@routine
+@inline
 def measure_joint(joint: Record, kind: int, parent: State, child: State, near: float, planar: bool) -> tuple[Vec, Vec]:
     """Set the coordinates; a hinge takes the angle nearest `near`. Returns the anchors' gap and its rate."""
     parent_arm, child_arm = rotate(parent[1], vec(joint.parent_anchor)), rotate(child[1], vec(joint.child_anchor))
@@ -85,7 +85,7 @@ def measure_joint(joint: Record, kind: int, parent: State, child: State, near: f
         if planar:
             joint.position = child[2] - parent[2] - joint.rest_angle
         else:
-            angle = 2.0 * math.atan2(dot((turn[0], turn[1], turn[2]), vec(joint.axis)), turn[3])
+            angle = 2.0 * atan2(dot((turn[0], turn[1], turn[2]), vec(joint.axis)), turn[3])
             joint.position = near + wrap(angle - near)
         joint.velocity = dot(vec(joint.spin), vec(joint.axis))
     elif kind == SLIDER or kind == SPRING:
@@ -96,11 +96,11 @@ def measure_joint(joint: Record, kind: int, parent: State, child: State, near: f
 
 
 @inline
-def precess(orientation: Quat, spin: Vec, inertia: Vec, substep: Real) -> Vec:
+def precess(orientation: Quat, spin: Vec, inertia: Vec, inverse_inertia: Vec, substep: Real) -> Vec:
     """The spin of a free body one substep later: a midpoint step of Euler's equations, held to its energy."""
     start = unrotate(orientation, spin)
-    middle = add_scaled(start, over(cross(times(inertia, start), start), inertia), 0.5 * substep)
-    end = add_scaled(start, over(cross(times(inertia, middle), middle), inertia), substep)
+    middle = add_scaled(start, times(cross(times(inertia, start), start), inverse_inertia), 0.5 * substep)
+    end = add_scaled(start, times(cross(times(inertia, middle), middle), inverse_inertia), substep)
     before, after = dot(start, times(inertia, start)), dot(end, times(inertia, end))
     return rotate(orientation, scale(end, math.sqrt(before / (after + 1e-300))))
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keel_gym.compiled.jit import Array, Record, bind, inline, kernel
+from keel_gym.compiled.jit import Array, Record, inline
 from keel_gym.compiled.jobs import job
 from keel_gym.compiled.threads import Threads
 from keel_gym.compiled.vectors import put, scale, vec
@@ -75,29 +75,42 @@ def _reporter(shapes: Array, owners: Array, world: int, slot: int) -> int:
     return slot if owners[slot] == slot or shapes[world, slot].sensor else owners[slot]
 
 
-@kernel
+@inline
+def _world_boundary(rows: Array, index: int) -> int:
+    while 0 < index < len(rows) and rows[index].world == rows[index - 1].world:
+        index += 1
+    return index
+
+
+@job
 def _fold(
+    resume: Array,
     entries: Array,
     counts: Array,
-    buckets: Array,
+    buckets_by_seat: Array,
     entities: Array,
     owners: Array,
     shapes: Array,
     kinds: Array,
     rows: Array,
+    again: bool,
+    seat: int,
     start: int,
+    stop: int,
 ) -> int:
-    """Add rows from `start` on. Returns the row that found no room, or the number of rows."""
-    current = -1
-    for index in range(start, len(rows)):
+    """Add rows, and return whether any found no room. `again` takes each world on from its first such row."""
+    current, skipped, cramped, buckets = -1, 0, 0, buckets_by_seat[seat, 0]
+    for index in range(_world_boundary(rows, start), _world_boundary(rows, stop)):
         row = rows[index]
         world = row.world
         if world != current:
-            current = world
+            current, skipped, resume[world] = world, resume[world] if again else 0, len(rows)
             for bucket in range(len(buckets)):
                 buckets[bucket] = -1
             for known in range(counts[world]):
                 buckets[_find(entries, world, buckets, entries[world, known].a, entries[world, known].b)] = known
+        if index < skipped:
+            continue
         if kinds[world, owners[row.a]] != DYNAMIC and kinds[world, owners[row.b]] != DYNAMIC:
             continue
         slot_a, slot_b, sign = _reporter(shapes, owners, world, row.a), _reporter(shapes, owners, world, row.b), 1.0
@@ -106,7 +119,8 @@ def _fold(
         bucket = _find(entries, world, buckets, entities[slot_a], entities[slot_b])
         if buckets[bucket] < 0:
             if counts[world] == entries.shape[1]:
-                return index
+                resume[world], skipped, cramped = index, len(rows), 1
+                continue
             buckets[bucket] = counts[world]
             counts[world] += 1
             entry = entries[world, buckets[bucket]]
@@ -120,7 +134,7 @@ def _fold(
             entry.hardest = row.impulse
             put(entry.point, vec(row.point))
             put(entry.normal, scale(vec(row.normal), sign))
-    return len(rows)
+    return cramped
 
 
 @inline
@@ -199,8 +213,8 @@ class Ledger:
     def __init__(self, num_worlds: int, threads: Threads) -> None:
         self.entries, self.counts = np.zeros((num_worlds, 1), ENTRY), np.zeros(num_worlds, np.int64)
         self._before = self.entries.copy(), self.counts.copy()
-        self._buckets = np.zeros(2, np.int64)
-        self._age, self._fold = threads.bind(_age), bind(_fold)
+        self._threads, self._buckets = threads, threads.scratch((1, 2), np.int64)
+        self._age, self._fold = threads.bind(_age), threads.bind(_fold, np.zeros(num_worlds, np.int64))
         self.steps = 0
         self.busy = False  # false only if no world has an entry
 
@@ -211,14 +225,13 @@ class Ledger:
             self.steps += 1
         left = self._age(len(self.counts), *source, self.entries, self.counts, tables.changes, tables.kinds, new_step)
         self.busy = left + len(rows) > 0
-        done = 0
-        while done < len(rows):
-            done = self._fold(
-                self.entries, self.counts, self._buckets, entities, tables.owners, tables.shapes, tables.kinds, rows,
-                done,
-            )  # fmt: skip
-            if done < len(rows):
-                self.reserve(2 * self.entries.shape[1])
+        again = False
+        while len(rows) and self._fold(
+            len(rows), self.entries, self.counts, self._buckets, entities, tables.owners, tables.shapes, tables.kinds,
+            rows, again,
+        ):  # fmt: skip
+            self.reserve(2 * self.entries.shape[1])
+            again = True
 
     def swap(self) -> None:
         self.busy = True
@@ -231,7 +244,7 @@ class Ledger:
         if extra.size:
             self.entries = np.concatenate([self.entries, extra], axis=1)
             self._before = np.concatenate([self._before[0], extra], axis=1), self._before[1]
-            self._buckets = np.zeros(1 << (2 * width - 1).bit_length(), np.int64)
+            self._buckets = self._threads.scratch((1, 1 << (2 * width - 1).bit_length()), np.int64)
 
     def held(self, worlds: np.ndarray) -> np.ndarray:
         """Which of these worlds' entries are in use: (worlds, width)."""

@@ -4,7 +4,7 @@ import math
 
 from keel_gym.compiled.jit import Array, Record, inline, routine
 from keel_gym.compiled.jobs import job
-from keel_gym.compiled.memory import store
+from keel_gym.compiled.memory import address_in, prefetch, store
 from keel_gym.compiled.vectors import (
     IDENTITY,
     ZERO,
@@ -54,6 +54,7 @@ from keel_gym.physics.poses import publish
 
 # How far a written pose or velocity may miss its joint, as a share of the bodies' size, and still be snapped to it.
 _TOLERANCE = 0.03
+_LOOK_AHEAD = 3  # worlds
 _POSING = MOVED | VELOCITY | RESHAPED | NEW
 
 
@@ -197,6 +198,7 @@ def push_joints(
             continue
         for index in range(len(links)):
             link, joint, fields = links[index], joints[world, index], joint_seen[world, index]
+            prefetch(address_in(joints, world + _LOOK_AHEAD, index) + 72, 32)
             own, on_child = joint_marks[world, index], marks[world, link.child]
             on_parent = marks[world, link.parent] if link.parent >= 0 else 0
             drivable = link.kind == HINGE or link.kind == SLIDER
@@ -271,6 +273,10 @@ def pull_joints(
     for world in worlds[start:stop]:
         for index in range(len(links)):
             link, joint, fields = links[index], joints[world, index], joint_seen[world, index]
+            prefetch(address_in(joints, world + _LOOK_AHEAD, index), 256)
+            prefetch(address_in(joint_seen, world + _LOOK_AHEAD, index), 16)
+            prefetch(joint_places[index].body + (world + _LOOK_AHEAD) * joint_places[index].body_stride, 16)
+            prefetch(address_in(motion, world + _LOOK_AHEAD, link.child), 128)
             if link.kind != FIXED:
                 parent, child = state_of(motion, world, link.parent), state_of(motion, world, link.child)
                 measure_joint(joint, link.kind, parent, child, fields.position + fields.velocity * dt, planar)

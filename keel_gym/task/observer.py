@@ -8,7 +8,7 @@ import numpy as np
 
 from keel_gym.compiled.jit import Array, Record, inline
 from keel_gym.compiled.jobs import job
-from keel_gym.compiled.memory import BOOL, kind_of, read_number
+from keel_gym.compiled.memory import BOOL, address_of, copy_bytes, kind_of, prefetch, read_number
 from keel_gym.compiled.threads import Threads
 from keel_gym.engines.protocol import record
 from keel_gym.errors import TaskError
@@ -56,6 +56,34 @@ def _measure(cells: Array, worlds: Array, lengths: Array, seat: int, start: int,
             total += _value(cells[number], worlds[index]) ** 2
         lengths[index] = math.sqrt(total)
     return 0
+
+
+@job
+def _copy_rows(data: Array, worlds: Array, rows: Array, out: Array, seat: int, start: int, stop: int) -> int:
+    """`data` and `out` are bytes, by world and row."""
+    size = data.shape[2]
+    for index in range(start, stop):
+        for place in range(len(rows)):
+            first = address_of(data) + rows[place] * size
+            prefetch(first + worlds[min(index + 8, stop - 1)] * data.strides[0], size)
+            copy_bytes(
+                address_of(out) + (index * len(rows) + place) * size, first + worlds[index] * data.strides[0], size
+            )
+    return 0
+
+
+def row_copier(threads: Threads) -> Callable[[np.ndarray, np.ndarray, Any], np.ndarray]:
+    """A `(data, worlds, rows)` that copies one row of a column, or an array of them, from each world."""
+    copy = threads.bind(_copy_rows)
+
+    def copy_rows(data: np.ndarray, worlds: np.ndarray, rows: Any) -> np.ndarray:
+        listed = np.atleast_1d(rows)
+        out = np.empty((len(worlds), len(listed)), data.dtype)
+        if data.itemsize:
+            copy(len(worlds), data[..., None].view(np.uint8), worlds, listed, out[..., None].view(np.uint8))
+        return out.reshape(len(worlds), *np.shape(rows))
+
+    return copy_rows
 
 
 def _table(cells: Sequence[Cell], columns: Iterable[int]) -> np.ndarray:

@@ -7,13 +7,16 @@ import numpy as np
 
 from keel_gym.compiled.vectors import compose, inverse, unrotate
 from keel_gym.ecs import World
+from keel_gym.ecs.storage import Column
 from keel_gym.ecs.world import Ref, Target
 from keel_gym.errors import TaskError
 from keel_gym.physics.ledger import ASK_BEGAN, ASK_ENDED, ASK_IMPULSE, ASK_TOUCHED, ASK_TOUCHING
 from keel_gym.task.observations import Cell, View
-from keel_gym.task.observer import Columns, gatherer, ruler
+from keel_gym.task.observer import Columns, gatherer, row_copier, ruler
 from keel_gym.task.randomness import Rng, Streams
 from keel_gym.task.writer import writer
+
+_WIDE = 1024  # from this many worlds, copying a component is worth sharing between threads
 
 
 class TaskWorld(World):
@@ -29,6 +32,7 @@ class TaskWorld(World):
 
     def start(self, physics: Any, streams: Streams, steps: np.ndarray) -> None:
         self._bridge, self._streams, self._steps = physics, streams, steps
+        self._copy_rows = row_copier(physics.simulation.threads)
 
     @property
     def physics(self) -> Any:
@@ -46,6 +50,11 @@ class TaskWorld(World):
     def steps(self) -> np.ndarray:
         """How many steps each world's episode has taken, the current one included."""
         return self._steps[self.selection].copy()
+
+    def _rows(self, column: Column, rows: Any) -> np.ndarray:
+        if len(self.indices) < _WIDE or self._bridge is None:
+            return super()._rows(column, rows)
+        return self._copy_rows(column.data, self.indices, rows)
 
     def touched(self, a: Target, b: Target | None = None) -> Any:
         return self._bridge.ask(self, a, b, ASK_TOUCHED)

@@ -87,7 +87,9 @@ def _tend(world: BulletWorld, assembly: Assembly, link: int, slot: int, substep:
     if assembly.tumbles(body) and length(spin) > 0.0:
         local = unrotate(orientation, spin)
         explicit = add_scaled(local, over(cross(times(body.inertia, local), local), body.inertia), substep)
-        change = add(change, sub(precess(IDENTITY, local, body.inertia, substep), explicit))
+        change = add(
+            change, sub(precess(IDENTITY, local, body.inertia, over((1.0, 1.0, 1.0), body.inertia), substep), explicit)
+        )
     torque = rotate(orientation, scale(times(body.inertia, change), 1.0 / substep))
     bullet.applyExternalTorque(assembly.id, link, torque, IN_WORLD, client)
 

@@ -31,7 +31,7 @@ from keel_gym.engines.simd.lanes import (
     splat,
     where,
 )
-from keel_gym.engines.simd.matrices import tensor
+from keel_gym.engines.simd.matrices import choose_matrix, diagonal, tensor
 
 # Contacts are looked for this far out, as a share of a shape's thickness, beyond what it can travel.
 SKIN = 0.04
@@ -43,18 +43,22 @@ def velocity_at(velocity: Vec, spin: Vec, arm: Vec) -> Vec:
 
 
 @routine
-def accelerate(body: Record, gravity: Vec, substep: float) -> None:
-    dynamic, moments = body.dynamic > 0.0, body.inverse_moments
-    body.inverse_inertia = tensor(body.orientation, moments)
-    velocity, spin = body.velocity, body.spin
+def accelerate(body: Record, gravity: Vec, loose: bool, substep: float) -> None:
+    dynamic, moments, velocity, spin = body.dynamic > 0.0, body.inverse_moments, body.velocity, body.spin
     body.velocity_before, body.spin_before = velocity, spin
+    twisted = bits(abs(body.torque[0]) + abs(body.torque[1]) + abs(body.torque[2]) > 0.0)
     uneven = dynamic & ~((moments[0] == moments[1]) & (moments[0] == moments[2]))
     if bits(uneven):
-        spin = choose(uneven, precess(body.orientation, spin, body.inertia, substep), spin)
+        spin = choose(uneven, precess(body.orientation, spin, body.inertia, moments, substep), spin)
+        if loose or twisted:  # a tree has no other use for it
+            turned = tensor(body.orientation, moments)
+            body.inverse_inertia = choose_matrix(uneven, turned, diagonal(moments[0]))
     pull = add_scaled(gravity, body.force, body.inverse_mass)
     body.velocity = choose(dynamic, add_scaled(scale(velocity, body.kept), pull, substep), velocity)
-    twist = from_frame(body.inverse_inertia, body.torque)
-    body.spin = choose(dynamic, add_scaled(scale(spin, body.spin_kept), twist, substep), spin)
+    faster = scale(spin, body.spin_kept)
+    if twisted:
+        faster = add_scaled(faster, from_frame(body.inverse_inertia, body.torque), substep)
+    body.spin = choose(dynamic, faster, spin)
 
 
 @routine
@@ -71,18 +75,25 @@ def move(body: Record, substep: float) -> None:
 @inline
 def swing(body: Record, shape: Record) -> Real:
     """How fast a body's spin can move a shape's surface. A centred sphere's stays where it is."""
-    return length(body.spin) * (length(shape.offset) + shape.reach - shape.radius)
+    return length(body.spin) * shape.swing if bits(shape.swing > 0.0) else splat(0.0)
 
 
 @routine
-def place_shape(shape: Record, body: Record, substep: float) -> None:
+def place_shape(shape: Record, body: Record, first: bool, substep: float) -> None:
     """Put a shape where its body is, and bound all that it can reach in this substep."""
-    center = add(body.position, rotate(body.orientation, shape.offset))
-    x, y, z = basis(compose(body.orientation, shape.turn))
-    shape.center, shape.axes = center, (x, y, z)
-    pad = shape.radius + SKIN * thickness(shape) + swing(body, shape) * substep
-    pad = where(first_int32(shape.kind_word) >= 0.0, pad, -APART)
-    half = add(from_frame((magnitudes(x), magnitudes(y), magnitudes(z)), shape.size), (pad, pad, pad))
+    present = first_int32(shape.kind_word) >= 0.0
+    if first:
+        shape.skin = SKIN * thickness(shape)
+        shape.swing = length(shape.offset) + length(shape.size)
+    elif not bits(present):
+        return
+    center, half = body.position, nothing()
+    if first or bits(shape.swing > 0.0):  # nothing depends on a centred sphere's axes
+        center = add(center, rotate(body.orientation, shape.offset))
+        x, y, z = shape.axes = basis(compose(body.orientation, shape.turn))
+        half = from_frame((magnitudes(x), magnitudes(y), magnitudes(z)), shape.size)
+    pad = where(present, shape.radius + shape.skin + swing(body, shape) * substep, -APART)
+    shape.center, half = center, add(half, (pad, pad, pad))
     dx, dy, dz = scale(body.velocity, substep)
     shape.low = add(sub(center, half), (least(dx, 0.0), least(dy, 0.0), least(dz, 0.0)))
     shape.high = add(add(center, half), (most(dx, 0.0), most(dy, 0.0), most(dz, 0.0)))
@@ -94,6 +105,7 @@ def prepare_body(body: Record) -> None:
     body.inverse_mass = where(dynamic, 1.0 / body.mass, 0.0)
     x, y, z = body.inertia
     body.inverse_moments = choose(dynamic, (1.0 / x, 1.0 / y, 1.0 / z), nothing())
+    body.inverse_inertia = diagonal(body.inverse_moments[0])  # `accelerate` turns it where the moments differ
     body.velocity, body.spin = choose(moves, body.velocity, nothing()), choose(moves, body.spin, nothing())
 
 

@@ -37,6 +37,7 @@ from keel_gym.engines.simd.lanes import (
     splat,
     where,
 )
+from keel_gym.engines.simd.matrices import choose_matrix
 from keel_gym.engines.simd.state import POINTS, touch_at
 
 APART = 1e30
@@ -68,7 +69,8 @@ def _round_round(touches: int, mask: Mask, a: Record, b: Record, center_b: Vec) 
     axis_a, axis_b, half_a, half_b = a.axes[1], b.axes[1], a.size[1], b.size[1]
     on_a, on_b = _between_segments(a.center, axis_a, half_a, center_b, axis_b, half_b)
     apart = length(sub(on_b, on_a))
-    normal = choose(apart > 1e-12, scale(sub(on_b, on_a), 1.0 / apart), a.axes[0])
+    sideways = choose(half_a > 0.0, a.axes[0], (splat(1.0), splat(0.0), splat(0.0)))
+    normal = choose(apart > 1e-12, scale(sub(on_b, on_a), 1.0 / apart), sideways)
     gap = apart - a.radius - b.radius
     _put(touches, 0, mask, normal, add_scaled(on_a, normal, a.radius), gap)
     alongside = mask & (half_a > 0.0) & (half_b > 0.0) & (abs(dot(axis_a, axis_b)) > 0.99)
@@ -186,11 +188,6 @@ def _face_frame(axes: Basis, half: Vec, face: Vec) -> tuple[Basis, Vec]:
     return frame, (dot(half, first), dot(half, second), dot(half, face))
 
 
-@inline
-def _choose_axes(mask: Mask, yes: Basis, no: Basis) -> Basis:
-    return choose(mask, yes[0], no[0]), choose(mask, yes[1], no[1]), choose(mask, yes[2], no[2])
-
-
 @routine
 def _clip_faces(
     touches: int,
@@ -296,9 +293,9 @@ def _box_box(touches: int, mask: Mask, a: Record, b: Record, center_b: Vec, marg
     on_faces, of_b = mask & ~on_edges, gap_b > gap_a + lean
     if bits(on_faces):
         _clip_faces(
-            touches, on_faces, choose(of_b, center_b, a.center), _choose_axes(of_b, b.axes, a.axes),
+            touches, on_faces, choose(of_b, center_b, a.center), choose_matrix(of_b, b.axes, a.axes),
             choose(of_b, b.size, a.size), choose(of_b, face_b, face_a), choose(of_b, a.center, center_b),
-            _choose_axes(of_b, a.axes, b.axes), choose(of_b, a.size, b.size), where(of_b, -1.0, 1.0), margin,
+            choose_matrix(of_b, a.axes, b.axes), choose(of_b, a.size, b.size), where(of_b, -1.0, 1.0), margin,
         )  # fmt: skip
     if bits(on_edges):
         along_a, along_b = _one_hot(edge_a), _one_hot(edge_b)

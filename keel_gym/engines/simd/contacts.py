@@ -4,8 +4,8 @@ import math
 
 from keel_gym.compiled.jit import Record, inline, routine
 from keel_gym.compiled.vectors import Real, Vec, add, add_scaled, cross, dot, from_frame, length, scale, sub
-from keel_gym.engines.simd.bodies import SKIN, swing, velocity_at
-from keel_gym.engines.simd.collision import APART, collide, thickness
+from keel_gym.engines.simd.bodies import swing, velocity_at
+from keel_gym.engines.simd.collision import APART, collide
 from keel_gym.engines.simd.lanes import (
     Mask,
     bits,
@@ -18,7 +18,7 @@ from keel_gym.engines.simd.lanes import (
     splat,
     where,
 )
-from keel_gym.engines.simd.response import point_mobility, refresh, shove, shove_loose
+from keel_gym.engines.simd.response import prepare_point, shove_loose, slip_at, strike, strike_trees
 from keel_gym.engines.simd.state import POINTS, body_at, pair_at, point_at, shape_at, touch_at
 
 BOUNCE_THRESHOLD = 0.2  # m/s, as in pybullet
@@ -39,10 +39,11 @@ def _mass_for(give: Real, if_loose: Real) -> Real:
 
 
 @routine
-def _weigh(work: Record, info: Record, point: Record, normal: Vec, mask: Mask) -> None:
+def _weigh(work: Record, info: Record, number: int, normal: Vec, mask: Mask) -> None:
     """Find the masses that a point's push and rub move, and the slip that a push drags along."""
     if_loose = body_at(work.bodies, info.body_a).inverse_mass + body_at(work.bodies, info.body_b).inverse_mass
-    x, y, z = mobility = point_mobility(work, info.body_a, info.body_b, point.arm_a, point.arm_b)
+    point = point_at(work.points, info.index * POINTS + number)
+    x, y, z = mobility = prepare_point(work, info, point, number)
     pushed = from_frame(mobility, normal)
     give = dot(pushed, normal)
     # One mass for both tangents, the lighter, so that friction opposes the slip exactly.
@@ -61,7 +62,7 @@ def weigh_jointed_pair(work: Record, info: Record) -> None:
     for number in range(POINTS):
         if info.points >> number & 1:
             point = point_at(work.points, info.index * POINTS + number)
-            _weigh(work, info, point, normal, point.firmness > 0.0)
+            _weigh(work, info, number, normal, point.firmness > 0.0)
 
 
 @routine
@@ -76,9 +77,7 @@ def _renew(work: Record, info: Record, due: Mask, margin: Real, substep: float) 
     for attempt in range(4):
         normal, gap = collide(work.touches, closing, shape_a, shape_b, scale(velocity, time), margin)
         speed = -dot(velocity, normal)
-        closing &= (gap > 0.25 * SKIN * least(thickness(shape_a), thickness(shape_b))) & (
-            gap < speed * (substep - time)
-        )
+        closing &= (gap > 0.25 * least(shape_a.skin, shape_b.skin)) & (gap < speed * (substep - time))
         if attempt == 3 or not bits(closing):
             break
         time = where(closing, time + gap / speed, time)
@@ -93,7 +92,7 @@ def _renew(work: Record, info: Record, due: Mask, margin: Real, substep: float) 
             arm_a, arm_b = sub(touch.point, a.position), sub(touch.point, add_scaled(b.position, velocity, time))
             point.arm_a, point.arm_b = choose(valid, arm_a, point.arm_a), choose(valid, arm_b, point.arm_b)
             if not info.jointed:
-                _weigh(work, info, point, normal, valid)
+                _weigh(work, info, number, normal, valid)
 
 
 @routine
@@ -101,7 +100,7 @@ def update_pair(work: Record, info: Record, gravity: Vec, substep: float) -> Non
     """Get a pair ready for this substep. A manifold is kept while its shapes have barely moved."""
     a, b, pair = body_at(work.bodies, info.body_a), body_at(work.bodies, info.body_b), pair_at(work.pairs, info.index)
     shape_a, shape_b = shape_at(work.shapes, info.a), shape_at(work.shapes, info.b)
-    near, skin = from_bits(info.near), SKIN * least(thickness(shape_a), thickness(shape_b))
+    near, skin = from_bits(info.near), least(shape_a.skin, shape_b.skin)
     travel = (length(sub(b.velocity, a.velocity)) + swing(a, shape_a) + swing(b, shape_b)) * substep
     due = near & (pair.travel + travel > 0.5 * skin)
     pair.travel = where(near, where(due, 0.0, pair.travel) + travel, APART)
@@ -146,33 +145,20 @@ def _note_touch(info: Record, pair: Record, a: Record, point: Record, touching: 
         pair.point = choose(harder, add(a.position, point.arm_a), pair.point)
 
 
-@inline
-def _strike(a: Record, b: Record, point: Record, impulse: Vec) -> None:
-    back = scale(impulse, -1.0)
-    shove_loose(a, back, cross(point.arm_a, back))
-    shove_loose(b, impulse, cross(point.arm_b, impulse))
-
-
-@routine
-def _strike_jointed(work: Record, info: Record, point: Record, impulse: Vec) -> None:
-    back = scale(impulse, -1.0)
-    shove(work, info.body_a, back, cross(point.arm_a, back))
-    shove(work, info.body_b, impulse, cross(point.arm_b, impulse))
-
-
-@inline
-def _slip(a: Record, b: Record, point: Record) -> Vec:
-    return sub(velocity_at(b.velocity, b.spin, point.arm_b), velocity_at(a.velocity, a.spin, point.arm_a))
-
-
 @routine
 def warm_start_pair(work: Record, info: Record) -> None:
-    """This comes before the trees are joined, while every body is loose."""
-    a, b, pair = body_at(work.bodies, info.body_a), body_at(work.bodies, info.body_b), pair_at(work.pairs, info.index)
+    normal, total, twist_a, twist_b = pair_at(work.pairs, info.index).normal, nothing(), nothing(), nothing()
     for number in range(POINTS):
         if info.points >> number & 1:
             point = point_at(work.points, info.index * POINTS + number)
-            _strike(a, b, point, add_scaled(point.rub, pair.normal, point.push))
+            impulse = add_scaled(point.rub, normal, point.push)
+            strike_trees(work, info, number, impulse)
+            total = add(total, impulse)
+            twist_a, twist_b = add(twist_a, cross(impulse, point.arm_a)), add(twist_b, cross(point.arm_b, impulse))
+    if info.loose_a and info.points:
+        shove_loose(body_at(work.bodies, info.body_a), scale(total, -1.0), twist_a)
+    if info.loose_b and info.points:
+        shove_loose(body_at(work.bodies, info.body_b), total, twist_b)
 
 
 @routine
@@ -185,10 +171,7 @@ def solve_pair(work: Record, info: Record, live: Mask, backwards: int) -> int:
         if info.points >> number & 1:
             point = point_at(work.points, info.index * POINTS + number)
             active = live & (point.firmness > 0.0)
-            if info.jointed:
-                refresh(work, info.body_a)
-                refresh(work, info.body_b)
-            slip = _slip(a, b, point)
+            slip = slip_at(work, info, point, number)
             speed = dot(slip, normal)
             push = most(point.push + point.mass * (point.target - speed), 0.0)
             push = most(point.firmness * push, push - point.mass * pair.most_give)
@@ -201,10 +184,7 @@ def solve_pair(work: Record, info: Record, live: Mask, backwards: int) -> int:
             push, rub = where(active, push, point.push), choose(active, rub, point.rub)
             impulse = add_scaled(sub(rub, point.rub), normal, push - point.push)
             point.push, point.rub = push, rub
-            if info.jointed:
-                _strike_jointed(work, info, point, impulse)
-            else:
-                _strike(a, b, point, impulse)
+            strike(work, info, point, number, impulse)
             change = most(change, dot(impulse, impulse))
     give = a.inverse_mass + b.inverse_mass
     return bits(change * give * give > pair.tolerance * pair.tolerance)
@@ -217,12 +197,12 @@ def relax_pair(work: Record, info: Record, substep: float) -> int:
     Returns the lanes that are not there yet; a pile at rest already is.
     """
     changed = 0
-    a, b, pair = body_at(work.bodies, info.body_a), body_at(work.bodies, info.body_b), pair_at(work.pairs, info.index)
+    a, pair = body_at(work.bodies, info.body_a), pair_at(work.pairs, info.index)
     for number in range(POINTS):
         if info.points >> number & 1:
             point = point_at(work.points, info.index * POINTS + number)
             used = point.firmness > 0.0
-            speed = dot(_slip(a, b, point), pair.normal)
+            speed = dot(slip_at(work, info, point, number), pair.normal)
             point.gap = where(used, point.gap + speed * substep, point.gap)
             hit = point.push > 0.0
             point.approach = where(hit, point.approach * pair.bounce, 0.0)

@@ -101,6 +101,8 @@ def solve_tree_drive(work: Record, index: int, child: int, live: Mask, substep: 
     for level in range(member.start, member.depth):
         speed += mode_of(work, member, level).rate * freedom_of(work, member, level).speed
     added = drive(joint, joint.mass, speed, live, substep)
+    if not bits(abs(added) > 0.0):
+        return 0
     _push_along(work, member, added)
     return bits(abs(added * joint.give) > TOLERANCE)
 

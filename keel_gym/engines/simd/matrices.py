@@ -2,13 +2,18 @@
 
 from keel_gym.compiled.jit import inline
 from keel_gym.compiled.vectors import Basis, Quat, Real, Vec, add, add_scaled, basis, cross, from_frame, scale, sub
-from keel_gym.engines.simd.lanes import splat
+from keel_gym.engines.simd.lanes import Mask, choose, splat
 
 
 @inline
 def diagonal(value: Real) -> Basis:
     own, zero = splat(value), splat(0.0)
     return (own, zero, zero), (zero, own, zero), (zero, zero, own)
+
+
+@inline
+def choose_matrix(mask: Mask, yes: Basis, no: Basis) -> Basis:
+    return choose(mask, yes[0], no[0]), choose(mask, yes[1], no[1]), choose(mask, yes[2], no[2])
 
 
 @inline

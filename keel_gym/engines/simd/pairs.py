@@ -3,7 +3,7 @@
 from keel_gym.compiled.jit import Array, Record, inline, routine
 from keel_gym.engines.protocol import SPRING
 from keel_gym.engines.simd.lanes import bits, halves_overlap, lowest, nothing, splat
-from keel_gym.engines.simd.response import member_at
+from keel_gym.engines.simd.response import sort_bodies
 from keel_gym.engines.simd.state import POINTS, body_at, pair_at, point_at, shape_at
 
 
@@ -72,12 +72,13 @@ def find_pairs(
 
 @routine
 def merge_pairs(
-    work: Record, owners: Array, found: Array, count: int, order: Array, old: Array, known: int, new: Array
+    work: Record, owners: Array, moving: Array, found: Array, count: int, old: Array, known: int, new: Array
 ) -> int:
     """Write the known pairs and the found ones to `new`, sorted by key, so that no lane's order depends on another's.
 
     Returns how many there are, or -1 if there is no room.
     """
+    order = found[2]
     for index in range(count):
         order[index] = index
     _sort(order[:count], found[0])
@@ -91,7 +92,7 @@ def merge_pairs(
         elif known + total - kept == len(new):
             return -1
         else:
-            _start_pair(work, new[total], key, known + total - kept, owners)
+            _start_pair(work, new[total], key, known + total - kept, owners, moving)
         if new[total].key == key:
             new[total].near = found[1, order[taken]]
             taken += 1
@@ -100,10 +101,10 @@ def merge_pairs(
 
 
 @inline
-def _start_pair(work: Record, info: Record, key: int, index: int, owners: Array) -> None:
+def _start_pair(work: Record, info: Record, key: int, index: int, owners: Array, moving: Array) -> None:
     info.key, info.a, info.b, info.index = key, key >> 32, key & 0xFFFFFFFF, index
     info.body_a, info.body_b = owners[info.a], owners[info.b]
-    info.jointed = member_at(work, info.body_a).in_tree | member_at(work, info.body_b).in_tree
+    sort_bodies(work, info, moving)
     info.solid = info.points = info.touched = info.touching = 0
     pair = pair_at(work.pairs, index)
     pair.impulse, pair.hardest, pair.travel, pair.normal = splat(0.0), splat(-1.0), splat(1e30), nothing()

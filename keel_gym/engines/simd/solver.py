@@ -87,8 +87,9 @@ def _iterate(
             elif not link.in_tree and link.kind != SPRING:
                 unsettled |= solve_loop(work, index, link, live, substep) * (number + 1 < LOOP_PASSES)
         for place in range(known):
-            if pairs[place].solid & lanes:  # always taking the points in one order would make a stack creep that way
-                unsettled |= solve_pair(work, pairs[place], live, (parity + number) & 1)
+            due = lanes & (pairs[place].solid if number else pairs[place].asking)
+            if due:  # always taking the points in one order would make a stack creep that way
+                unsettled |= solve_pair(work, pairs[place], from_bits(due), (parity + number) & 1)
         lanes &= unsettled
         if not lanes:
             break
@@ -111,11 +112,12 @@ def _substep(
     in_contact = 0
     for place in range(known):
         update_pair(work, pairs[place], gravity, substep)
+        pairs[place].asking = pairs[place].solid
         in_contact |= pairs[place].solid
-    for place in range(known):
-        warm_start_pair(work, pairs[place])
     if len(links):
         _prepare_joints(work, pairs, known, trees, links, substep)
+    for place in range(known):
+        warm_start_pair(work, pairs[place])
     _iterate(work, pairs, known, trees, links, _ALL_LANES if len(links) else in_contact, SOLVE_PASSES, parity, substep)
     for index in range(len(links)):
         if links[index].kind == HINGE:
@@ -126,7 +128,8 @@ def _substep(
     if in_contact:
         unsettled = 0
         for place in range(known):
-            unsettled |= relax_pair(work, pairs[place], substep)
+            pairs[place].asking = relax_pair(work, pairs[place], substep)
+            unsettled |= pairs[place].asking
         _iterate(work, pairs, known, trees, links, unsettled, RELAX_PASSES, parity, substep)
         for place in range(known):
             finish_pair(work, pairs[place])
@@ -169,7 +172,7 @@ def step_blocks(
     """
     work, found, extents = works[seat], found_by_seat[seat], extents_by_seat[seat]
     order, moving = by_slot[seat, 0], by_slot[seat, 1]
-    lists, sorting = (pair_lists[seat, 0], pair_lists[seat, 1]), found[2]
+    lists, room = (pair_lists[seat, 0], pair_lists[seat, 1]), found.shape[1]
     needs, rows, cramped = needs_by_seat[seat], rows_by_seat[seat], 0
     for block in range(start, stop):
         if again and done[block]:
@@ -184,24 +187,25 @@ def step_blocks(
             prefetch_share(motion, first + WIDTH, number, substeps)
             for slot in range(len(owners)):
                 if moving[slot]:
-                    accelerate(body_at(work.bodies, slot), gravity, substep)
+                    accelerate(body_at(work.bodies, slot), gravity, not member_at(work, slot).in_tree, substep)
             prefetch_share(shapes, first + WIDTH, number, substeps)
             for slot in range(len(owners)):
                 if number == 0 or moving[owners[slot]]:
-                    place_shape(shape_at(work.shapes, slot), body_at(work.bodies, owners[slot]), substep)
+                    place_shape(shape_at(work.shapes, slot), body_at(work.bodies, owners[slot]), number == 0, substep)
             near = find_pairs(work, owners, links, extents, order, moving, number == 0, found)
-            if near > len(sorting):
+            if near > room:
                 known = -1
             elif near or known:
-                known = merge_pairs(work, owners, found, near, sorting, lists[current], known, lists[1 - current])
+                known = merge_pairs(work, owners, moving, found, near, lists[current], known, lists[1 - current])
                 current = 1 - current
             if known < 0:
-                needs[NEED_PAIRS] = max(needs[NEED_PAIRS], near, len(sorting) + 1)
+                needs[NEED_PAIRS] = max(needs[NEED_PAIRS], near, room + 1)
                 break
             if number == 0 and known:
                 load_warm_starts(work, first, count, lists[current], known, memory, remembered, changes, world_changes)
             prefetch_share(bodies, first + WIDTH, number, substeps)
             prefetch_share(joints, first + WIDTH, number, substeps)
+            prefetch_share(impulses, first + WIDTH, number, substeps)
             if known:
                 prefetch_share(memory, first + WIDTH, number, substeps)
             _substep(work, lists[current], known, trees, links, moving, gravity, number & 1, substep)

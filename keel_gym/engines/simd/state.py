@@ -24,7 +24,7 @@ _BODY = _fields(MOTION) | _fields(BODY) | {
 }  # fmt: skip
 # The first three are the table's six integers, two to a word.
 _SHAPE = {"kind_word": 1, "filter_word": 1, "sensor_word": 1} | _fields(SHAPE, skip=6) | {
-    "center": 3, "axes": 9, "low": 3, "high": 3,
+    "center": 3, "axes": 9, "low": 3, "high": 3, "skin": 1, "swing": 1,
 }  # fmt: skip
 # These begin with what leaves them: a contact row's floats, and a warm start.
 _PAIR = {
@@ -41,7 +41,7 @@ _PAIR = {
 }
 _POINT = {
     "push": 1, "rub": 3, "arm_a": 3, "arm_b": 3, "gap": 1, "mass": 1, "rub_mass": 1, "approach": 1, "target": 1,
-    "firmness": 1, "drag": 3,
+    "firmness": 1, "drag": 3, "drift": 3,
 }  # fmt: skip
 # The impulses come first: the locked rows', then the motor's (or a sixth locked row's) and the two limits'.
 _JOINT = _fields(JOINT) | {
@@ -62,6 +62,7 @@ node_at, NODE_SIZE = struct(velocity=3, spin=3, offset=3, impulse=3, twist=3, sl
 freedom_at, FREEDOM_SIZE = struct(velocity=3, spin=3, by_velocity=3, by_spin=3, ease=1, speed=1)
 # A body's motion, and its hinge's or slider's, at a unit speed of one freedom.
 mode_at, MODE_SIZE = struct(velocity=3, spin=3, rate=1)
+lever_at, LEVER_SIZE = struct(lever=3)  # a contact point's slip at a unit speed of one freedom
 touch_at, TOUCH_SIZE = struct(normal=3, point=3, gap=1)
 value_at, _ = struct(value=1)
 
@@ -70,13 +71,18 @@ JOINT_IMPULSES = offsets(**_JOINT)["impulses"]
 
 WORK = record(
     bodies=np.int64, shapes=np.int64, pairs=np.int64, points=np.int64, joints=np.int64, rows=np.int64,
-    touches=np.int64, nodes=np.int64, freedoms=np.int64, modes=np.int64, members=np.int64,
+    touches=np.int64, nodes=np.int64, freedoms=np.int64, modes=np.int64, levers=np.int64, sways=np.int64,
+    members=np.int64, most_sways=np.int64,
 )  # fmt: skip
-"""The address of each array of structs."""
+"""The address of each array of structs, and how many sways a pair has room for."""
+
+SWAY = record(freedom=np.int64, a=np.int64, b=np.int64)
+"""A freedom that moves a pair, and its mode for each of the two bodies, or 0."""
 
 PAIR_INFO = record(
     key=np.int64, a=np.int64, b=np.int64, body_a=np.int64, body_b=np.int64, index=np.int64, near=np.int64,
-    solid=np.int64, points=np.int64, touched=np.int64, touching=np.int64, jointed=np.int64,
+    solid=np.int64, points=np.int64, touched=np.int64, touching=np.int64, jointed=np.int64, sways=np.int64,
+    loose_a=np.int64, loose_b=np.int64, asking=np.int64,
 )  # fmt: skip
 """Two shapes that are near in some lane. `index` finds their structs; `points` has a bit for each point in use,
 and the other masks one for each lane."""
@@ -91,6 +97,7 @@ class Workspace:
     def __init__(self, threads: Threads, slots: int, forest: Forest, pairs: int) -> None:
         joints, self._members = len(forest.links), threads.scratch((slots + 1,), forest.members.dtype)
         self._members[:, : slots + 1] = forest.members
+        sways = 2 * int(forest.members["depth"].max())
         sizes = {
             "bodies": (slots + 1) * BODY_SIZE,  # the last one is the world itself
             "shapes": slots * SHAPE_SIZE,
@@ -102,11 +109,13 @@ class Workspace:
             "nodes": len(forest.order) * NODE_SIZE,
             "freedoms": forest.freedoms * FREEDOM_SIZE,
             "modes": forest.modes * MODE_SIZE,
+            "levers": pairs * POINTS * sways * LEVER_SIZE,
+            "sways": pairs * sways * SWAY.itemsize,
         }
         self._memory = threads.scratch((sum(sizes.values()) + 64,), np.uint8)
         starts = np.cumsum([0, *sizes.values()])[:-1]
         works = [
-            (*(-(-memory.ctypes.data // 64) * 64 + starts), members.ctypes.data)
+            (*(-(-memory.ctypes.data // 64) * 64 + starts), members.ctypes.data, sways)
             for memory, members in zip(self._memory, self._members)
         ]
         by_slot = threads.scratch((2, slots), np.int64)

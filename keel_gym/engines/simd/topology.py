@@ -47,7 +47,7 @@ def plant(links: np.ndarray, slots: int) -> Forest:
     links["in_tree"] = _in_plain_trees(links.tolist())
     links["parent"][links["parent"] == THE_WORLD] = slots
     paths: dict[int, list[int]] = {}
-    freedoms, modes = 0, 1  # mode 0 is no motion
+    freedoms, modes = 0, 1  # mode 0 stands for none
 
     def join(slot: int, parent: int, count: int) -> None:
         nonlocal freedoms, modes
