@@ -1,8 +1,10 @@
 """Timing a task's whole env steps, and saying where the time goes."""
 
+import itertools
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,8 @@ from gymnasium.vector import AutoresetMode
 
 from keel_gym.core.batch import Batch
 
+_DRAWN_AT_ONCE = 256  # actions; most of the cost of drawing fewer is the call
+
 
 def random_actions(space: Any, num_worlds: int, seed: int = 0) -> Callable[[], Any]:
     """Uniform actions for a batch, drawn faster than a space's own `sample`."""
@@ -18,13 +22,14 @@ def random_actions(space: Any, num_worlds: int, seed: int = 0) -> Callable[[], A
     if isinstance(space, spaces.Dict):
         parts = {key: random_actions(each, num_worlds, seed + index) for index, (key, each) in enumerate(space.items())}
         return lambda: {key: draw() for key, draw in parts.items()}
+    shape = (-(-_DRAWN_AT_ONCE // num_worlds), num_worlds, *space.shape)
+    draw: Any = rng.uniform
     if isinstance(space, spaces.Discrete):
-        return lambda: rng.integers(space.start, space.start + space.n, num_worlds)
-    shape, low, high = (num_worlds, *space.shape), np.maximum(space.low, -1e6), np.minimum(space.high, 1e6)
-    if (low == low[0]).all() and (high == high[0]).all():
-        least, most = float(low[0]), float(high[0])
-        return lambda: rng.uniform(least, most, shape)
-    return lambda: rng.uniform(low, high, shape)
+        draw, bounds = rng.integers, (space.start, space.start + space.n)
+    else:
+        low, high = np.maximum(space.low, -1e6), np.minimum(space.high, 1e6)
+        bounds = (low[0].item(), high[0].item()) if (low == low[0]).all() and (high == high[0]).all() else (low, high)
+    return partial(next, (actions for _ in itertools.count() for actions in draw(*bounds, shape)))
 
 
 def calls_per_second(call: Callable[[], Any], seconds: float) -> float:

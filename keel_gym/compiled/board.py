@@ -19,9 +19,11 @@ from keel_gym.compiled.memory import load, store
 JOB_SIGNATURE = types.int64(types.int64, types.int64, types.int64, types.int64)
 OUT_OF_MEMORY = -1  # as a job's flags
 
-# A row of words for the job, then one for each seat; they are long, so that no two share a cache line.
-ROW = 16
-SEATS, BUSY, FUNCTION, ARGUMENTS, GRAIN, DONE, FLAGS, DONE_BY_CALLER = range(8)
+# Three rows of words for the job, then one for each seat; they are long, so that no two share a cache line.
+ROW, JOB_ROWS = 16, 3
+SEATS, FUNCTION, ARGUMENTS, GRAIN = range(4)
+DONE, FLAGS = ROW, ROW + 1
+BUSY, DONE_BY_CALLER = 2 * ROW, 2 * ROW + 1
 PART, ASLEEP, DISMISSED = range(3)  # a part is its start and its stop, in one word
 
 _libraries: Any = ctypes
@@ -60,8 +62,8 @@ def _call(typing_context: Any, function: Any, arguments: Any, seat: Any, start: 
 
 
 @inline
-def _word(board: int, index: int, seat: int = -1) -> int:
-    return board + 8 * (ROW * (seat + 1) + index)
+def _word(board: int, index: int, seat: int = -JOB_ROWS) -> int:
+    return board + 8 * (ROW * (seat + JOB_ROWS) + index)
 
 
 @inline
@@ -86,21 +88,25 @@ def _work(board: int, seat: int) -> int:
                 function, arguments = _read(_word(board, FUNCTION)), _read(_word(board, ARGUMENTS))
                 flags |= _call(function, arguments, seat, first, first + size)
                 done += size
-    _or(_word(board, FLAGS), flags)
+    if flags:
+        _or(_word(board, FLAGS), flags)
     _add(_word(board, DONE), done)
     return done
 
 
 @routine
-def run_job(board: int, function: int, arguments: int, seats: int, count: int) -> int:
-    """Share a job among the first seats, as seat 0. If another thread of the user's has the board, do it alone."""
+def run_job(board: int, function: int, arguments: int, seats: int, pieces: int, count: int) -> int:
+    """Share a job among the first seats, as seat 0, with each one's part cut no finer than into `pieces`.
+
+    If another thread of the user's has the board, do it alone.
+    """
     if seats < 2 or not _replace(_word(board, BUSY), 0, 1):
         return _call(function, arguments, 0, 0, count)
     store(_word(board, FUNCTION), function)
     store(_word(board, ARGUMENTS), arguments)
-    store(_word(board, GRAIN), max(1, count // (16 * seats)))
-    _write(_word(board, DONE), 0)
-    _write(_word(board, FLAGS), 0)
+    store(_word(board, GRAIN), -(-count // (pieces * seats)))
+    store(_word(board, DONE), 0)
+    store(_word(board, FLAGS), 0)
     for seat in range(seats):
         _write(_word(board, PART, seat), (count * seat // seats) << 32 | count * (seat + 1) // seats)
     store(_word(board, DONE_BY_CALLER), _work(board, 0))

@@ -98,9 +98,9 @@ def _defer(typing_context: Any, function: Any, packed: Any, rest: Any) -> Any:
 _function: Any = None  # each copy of `_launch` has its own
 
 
-def _launch(board: int, packed: Packed, seats: int, count: int, rest: tuple[Any, ...]) -> int:
+def _launch(board: int, packed: Packed, seats: int, pieces: int, count: int, rest: tuple[Any, ...]) -> int:
     function, arguments = _defer(_function, packed, rest)
-    return run_job(board, function, arguments, seats, count)
+    return run_job(board, function, arguments, seats, pieces, count)
 
 
 def _launcher(function: Any) -> Any:

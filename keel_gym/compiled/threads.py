@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from keel_gym.compiled.board import ASLEEP, DISMISSED, DONE_BY_CALLER, ROW, SEATS, serve
+from keel_gym.compiled.board import ASLEEP, DISMISSED, DONE_BY_CALLER, JOB_ROWS, ROW, SEATS, serve
 from keel_gym.compiled.jit import bind
 from keel_gym.compiled.jobs import pack
 
-# The least share, in seconds, that is worth giving to a helper who is polling, and worth waking one for.
-_WORTH_SHARING, _WORTH_WAKING = 4e-6, 25e-6
+# In seconds: what it costs to give a share to a helper who is polling, and to one who must be woken.
+_WORTH_SHARING, _WORTH_WAKING = 6e-6, 25e-6
+_WORTH_CUTTING = 10e-6  # taking over a smaller piece costs more, in cache misses, than waiting for it
 _PATIENCE = 200e-6  # a helper polls for this long after a job, which spans the Python between the jobs of a step
 
 
@@ -26,7 +27,7 @@ def usable_cores() -> int:
 
 @functools.cache
 def _polls() -> int:
-    board, seconds = np.zeros((2, ROW), np.int64), []
+    board, seconds = np.zeros((JOB_ROWS + 1, ROW), np.int64), []
     for _ in range(4):
         started = perf_counter()
         serve(board.ctypes.data, 0, 50)
@@ -38,7 +39,7 @@ class _Helper(threading.Thread):
     def __init__(self, board: np.ndarray, seat: int) -> None:
         super().__init__(name=f"keel_gym-{seat}", daemon=True)
         self._board, self._seat, self._polls = board, seat, _polls()
-        self.row, self._bell = board[1 + seat].data, threading.Lock()
+        self.row, self._bell = board[JOB_ROWS + seat].data, threading.Lock()
 
     def run(self) -> None:
         while self._bell.acquire() and not self.row[DISMISSED]:
@@ -61,7 +62,7 @@ class Threads:
     def __init__(self, workers: int | None, most: int = 1024) -> None:
         self.workers = workers
         self.limit = min(workers or usable_cores(), most)
-        self._board = np.zeros((1 + self.limit, ROW), np.int64)
+        self._board = np.zeros((JOB_ROWS + self.limit, ROW), np.int64)
         self._board[0, SEATS] = self.limit
         self._helpers: list[_Helper] = []
         self._owner, self._closed = os.getpid(), False
@@ -73,9 +74,9 @@ class Threads:
         `rest` must keep the types and memory layout of the first call. With `insist`, a number of `workers` that the
         user chose is used however small the job.
         """
-        launch, head = bind(job, self._board.ctypes.data, pack(fixed)), self._board[0].data
+        launch, head = bind(job, self._board.ctypes.data, pack(fixed)), self._board.reshape(-1).data
         if self.limit == 1:
-            return lambda count, *rest: launch(1, count, rest)
+            return lambda count, *rest: launch(1, 1, count, rest)
         each = 0.0  # the seconds that one of the range took last time
         insist = insist and self.workers is not None
 
@@ -84,10 +85,12 @@ class Threads:
             seconds = 1.0 if insist else each * count
             seats = 1 if seconds < 2 * _WORTH_SHARING else self._muster(count, seconds)
             started = perf_counter()
-            flags = launch(seats, count, rest)
-            done = count if seats == 1 else head[DONE_BY_CALLER]
+            flags = launch(seats, min(1 + int(seconds / (seats * _WORTH_CUTTING)), 64), count, rest)
+            spent, done = perf_counter() - started, count
+            if seats > 1:
+                spent, done = max(spent - _WORTH_SHARING, 0.0), head[DONE_BY_CALLER]
             if done:  # one slow call, such as the one that compiles, must not wake every thread
-                each = min((perf_counter() - started) / done, 4 * each + _WORTH_WAKING / count)
+                each = min(spent / done, 4 * each + _WORTH_WAKING / count)
             return flags
 
         return call
@@ -101,7 +104,7 @@ class Threads:
         """Wake the helpers that a job is worth, and count the seats to share it among."""
         helpers = self._helpers
         if self._owner != os.getpid():  # threads do not survive a fork
-            self._owner, self._board[1:], self._board[0, SEATS + 1 :] = os.getpid(), 0, 0
+            self._owner, self._board[1:] = os.getpid(), 0
             helpers.clear()
         seats = 1 if self._closed else min(self.limit, count, int(seconds / _WORTH_SHARING))
         for seat in range(1, seats):

@@ -60,8 +60,7 @@ class Copies:
         self._restart(len(worlds), worlds)
 
     def save(self) -> None:
-        if self._store.writes != self._writes:
-            self._notice_writes()
+        self._notice_writes()
         self._save(self._store.num_worlds)
         self._pending = {"pending": self._simulation.layout.pending.copy()} if self._simulation.mirror.waiting else {}
 
@@ -80,6 +79,8 @@ class Copies:
         )
 
     def _notice_writes(self) -> None:
+        if self._writes == self._store.writes:
+            return
         self._writes = self._store.writes
         written = [column for column, revision in self._quiet.items() if column.lent or column.revision != revision]
         if written:

@@ -32,14 +32,15 @@ def _tally(
     flags, agents = 0, len(rewards) // len(steps)
     for world in range(start, stop):
         terminated[world] &= not ignored[world]
-        truncated[world] = steps[world] >= limit and not ignored[world]
-        for term in range(0 if ignored[world] else len(terms)):
-            value = terms[term, world]
-            if not abs(value) < np.inf:
-                return _NOT_FINITE
-            rewards[world * agents + agent_of[term]] += value
-            totals[world, term] += value
+        truncated[world] = (steps[world] >= limit) & (not ignored[world])
         flags |= _ENDED * (terminated[world] | truncated[world])
+    for term in range(len(terms)):
+        agent = agent_of[term]
+        for world in range(start, stop):
+            value = 0.0 if ignored[world] else terms[term, world]
+            flags |= _NOT_FINITE * (not abs(value) < np.inf)
+            rewards[world * agents + agent] += value
+            totals[world, term] += value
     return flags
 
 

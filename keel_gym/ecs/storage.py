@@ -20,14 +20,21 @@ class Column:
         # Watchers compare `revision`. Once a view is lent, writes can no longer be counted.
         self.revision = 0
         self.lent = False
-        # How many of the revisions were declared actions', and all fields that those write.
-        self.actions = 0
-        self.acted_on: tuple[str, ...] = ()
+        # How many of the revisions named their fields, and every field that one has named.
+        self.named = 0
+        self.named_fields: frozenset[str] = frozenset()
         self.adopt(np.zeros((1, 0), schema.dtype))
 
     def adopt(self, data: np.ndarray) -> None:
         self.data = data
         self.fields = {name: data[name] for name in data.dtype.names or ()}
+
+    def wrote(self, fields: Iterable[str]) -> None:
+        """Count a write, in a way that lets watchers skip the fields that nobody writes."""
+        self.revision += 1
+        self.named += 1
+        if not self.named_fields.issuperset(fields):
+            self.named_fields = self.named_fields.union(fields)
 
     def extend(self, start: int, rows: Any) -> None:
         if not self.numeric:

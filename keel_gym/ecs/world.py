@@ -249,7 +249,10 @@ class World:
         else:
             for name, value in fields.items():
                 setattr(column.items[row], name, value)
-        column.revision += 1
+        if self.store.fixed:
+            column.wrote(fields)
+        else:  # one world has little to compare, and sets are many
+            column.revision += 1
         self.store.writes += 1
         return True
 
@@ -261,7 +264,7 @@ class World:
             for name, value in values.items():
                 share = value if len(runs) == 1 else np.broadcast_to(value, shape)[..., start : start + len(rows)]
                 column.fields[name][self._grid(rows)] = share
-            column.revision += 1
+            column.wrote(fields)
             start += len(rows)
 
     def _rows(self, column: Column, rows: Any) -> np.ndarray:

@@ -53,8 +53,8 @@ class Watch:
     slots: np.ndarray
     of_joints: bool = False
     revision: int = -1
-    actions: int = 0  # these two are the column's when it was last read
-    readers: dict[tuple[str, ...], Any] = dataclasses.field(default_factory=dict)
+    named: int = 0  # these two are the column's when it was last read
+    readers: dict[frozenset[str] | None, Any] = dataclasses.field(default_factory=dict)
 
 
 class Layout:

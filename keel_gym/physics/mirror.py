@@ -114,20 +114,20 @@ class Mirror:
         for watch in self.layout.watches:
             column = watch.column
             if column.lent or column.revision != watch.revision:
-                only_actions = not column.lent and column.revision - column.actions == watch.revision - watch.actions
-                fields = column.acted_on if only_actions else ()
+                all_named = not column.lent and column.revision - column.named == watch.revision - watch.named
+                fields = column.named_fields if all_named else None
                 names, read = watch.readers.get(fields) or self._reader(watch, fields)
                 marks = read(len(worlds), worlds)
                 self._unpushed |= marks & ~faults.NOTED
                 if marks & faults.NOTED:
                     raise self._bad_value(watch, names)
-                watch.revision, watch.actions = column.revision, column.actions
+                watch.revision, watch.named = column.revision, column.named
                 self._lent |= column.lent
 
-    def _reader(self, watch: Watch, fields: tuple[str, ...]) -> tuple[list[str], Callable[..., int]]:
-        """The fields that it reads, which are all if none are given, and the job that does."""
+    def _reader(self, watch: Watch, fields: frozenset[str] | None) -> tuple[list[str], Callable[..., int]]:
+        """The fields that it reads, which for None are all, and the job that does."""
         layout, data, reader = self.layout, watch.column.data, READERS[watch.column.schema.cls]
-        names = list(fields) or reader.names
+        names = [name for name in reader.names if fields is None or name in fields]
         seen, marks = (layout.joint_seen, layout.joint_marks) if watch.of_joints else (layout.seen, layout.marks)
         words = seen.view(float).reshape(*seen.shape, seen.itemsize // 8)
         read = self.threads.bind(

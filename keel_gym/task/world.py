@@ -16,7 +16,7 @@ from keel_gym.task.observer import Columns, gatherer, row_copier, ruler
 from keel_gym.task.randomness import Rng, Streams
 from keel_gym.task.writer import writer
 
-_WIDE = 1024  # from this many worlds, copying a component is worth sharing between threads
+_MANY_BYTES = 100_000  # from here on, copying a component is worth sharing between threads
 
 
 class TaskWorld(World):
@@ -52,7 +52,7 @@ class TaskWorld(World):
         return self._steps[self.selection].copy()
 
     def _rows(self, column: Column, rows: Any) -> np.ndarray:
-        if len(self.indices) < _WIDE or self._bridge is None:
+        if len(self.indices) * column.data.itemsize < _MANY_BYTES or self._bridge is None:
             return super()._rows(column, rows)
         return self._copy_rows(column.data, self.indices, rows)
 

@@ -2,12 +2,14 @@
 
 import gc
 import struct
+from functools import lru_cache, partial
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from keel_gym.compiled.vectors import ZERO, add_scaled, scale, sub
+from keel_gym.compiled.vectors import ZERO, Vec, add_scaled, scale, sub
 from keel_gym.engines.bullet import rows
 from keel_gym.engines.bullet.client import Client, bullet
 from keel_gym.engines.bullet.efforts import IN_WORLD, Effort, efforts_for
@@ -19,6 +21,8 @@ COMMON = ("revision", "base_gravity", "geometry", "links", "owners", "next_part"
 
 # After this much turnover a client's leak is worth the cost of moving its worlds to a new one.
 _WORN_OUT = 2000
+_push, _pose_of, _velocity_of = bullet.applyExternalForce, bullet.getBasePositionAndOrientation, bullet.getBaseVelocity
+_has_sensors = attrgetter("sensed_pairs")
 _pack_contact = struct.Struct("=4i7d").pack
 assert CONTACT.itemsize == struct.calcsize("=4i7d")
 
@@ -100,18 +104,16 @@ class Share:
         self.clients.append(Client(self._gravity, self._per_client))
         return self.clients[-1]
 
-    def _step_client(self, client: Client, substep: float, substeps: int, tilted: bool, contacts: list[Any]) -> None:
-        client.set_substep(substep)
-        motion, cid, ends = self.raw.motion, client.id, client.ends
-        forces, torques, sensing = [], [], []
+    def _loads(self, client: Client, substep: float, tilted: bool) -> tuple[list[Any], list[Effort]]:
+        """The forces on a client's bodies for this tick, and all else that is to be done before each substep."""
+        motion, forces = self.raw.motion, []
         efforts: list[Effort] = []
         fall_x, fall_y, fall_z = scale(self._gravity, substep)
-        touched: set[int] = set()
         for world in client.worlds:
             extra = sub(self.tables.gravity[world.index].tolist(), self._gravity) if tilted else ZERO
             for body, link, offset, coasting_mass in world.movers:
                 x, y, z, vx, vy, vz, fx, fy, fz, tx, ty, tz = rows.read_course_and_load(motion, offset)
-                if tilted:
+                if extra != ZERO:
                     mass = world.bodies[offset // MOTION.itemsize % self.slots].mass
                     fx, fy, fz = add_scaled((fx, fy, fz), extra, mass)
                 if fx or fy or fz:
@@ -119,29 +121,29 @@ class Share:
                     course = None
                     if coasting_mass:
                         kick = substep / coasting_mass
-                        course = vx, vy, vz, fx * kick + fall_x, fy * kick + fall_y, fz * kick + fall_z
+                        course = x, y, z, vx, vy, vz, fx * kick + fall_x, fy * kick + fall_y, fz * kick + fall_z
                     forces.append((body, link, (fx, fy, fz), (x, y, z), course))
                 if tx or ty or tz:
-                    torques.append((body, link, (tx, ty, tz)))
+                    efforts.append(partial(_twist, body, link, (tx, ty, tz), client.id))
             if world.needs_care:
                 efforts += efforts_for(world, substep)
-            if world.sensed_pairs:
-                sensing.append(world)
+        return forces, efforts
 
+    def _step_client(self, client: Client, substep: float, substeps: int, tilted: bool, contacts: list[Any]) -> None:
+        client.set_substep(substep)
+        cid, (forces, efforts) = client.id, self._loads(client, substep, tilted)
+        sensing = [*filter(_has_sensors, client.worlds)]
+        touched: set[int] = set()
         pairs: dict[Any, list[Any]] = {}  # each one's hardest point, summed force and last substep
-        push, pose_of = bullet.applyExternalForce, bullet.getBasePositionAndOrientation
-        for number in range(substeps):
+        for number, travel, gain in _timetable(substep, substeps):
             # A force lasts one call, and acts at a point in world coordinates, which has to follow the body.
-            travel, gain = number * substep, number * (number + 1) / 2 * substep
             for body, link, force, position, course in forces:
                 if number and course and body not in touched:
-                    (x, y, z), (vx, vy, vz, dx, dy, dz) = position, course
+                    x, y, z, vx, vy, vz, dx, dy, dz = course
                     position = x + vx * travel + dx * gain, y + vy * travel + dy * gain, z + vz * travel + dz * gain
                 elif number:
-                    position = pose_of(body, cid)[0] if link < 0 else bullet.getLinkState(body, link, 0, 0, cid)[0]
-                push(body, link, force, position, IN_WORLD, cid)
-            for body, link, torque in torques:
-                bullet.applyExternalTorque(body, link, torque, IN_WORLD, cid)
+                    position = _pose_of(body, cid)[0] if link < 0 else bullet.getLinkState(body, link, 0, 0, cid)[0]
+                _push(body, link, force, position, IN_WORLD, cid)
             for effort in efforts:
                 effort(number)
             bullet.stepSimulation(cid)
@@ -158,20 +160,31 @@ class Share:
                             pair[0] = point
             for world in sensing:
                 _sense(world, number + 1, contacts)
-
         for point, force, number in pairs.values():
-            (index, a), (_, b) = ends[point[1], point[3]], ends[point[2], point[4]]
+            (index, a), (_, b) = client.ends[point[1], point[3]], client.ends[point[2], point[4]]
             contacts.append((index, b, a, number + 1, *point[6], *point[7], force * substep))
+        self._write_motion(client)
 
-        write, velocity_of = rows.write_state, bullet.getBaseVelocity
+    def _write_motion(self, client: Client) -> None:
+        motion, cid, write = self.raw.motion, client.id, rows.write_state
         for world in client.worlds:
             for body, link, offset, _ in world.movers:
                 if link < 0:
-                    (position, orientation), (velocity, spin) = pose_of(body, cid), velocity_of(body, cid)
+                    (position, orientation), (velocity, spin) = _pose_of(body, cid), _velocity_of(body, cid)
                     write(motion, offset, *position, *orientation, *velocity, *spin)
             for body, links, offsets in world.chains:
                 for offset, state in zip(offsets, bullet.getLinkStates(body, links, 1, 1, cid)):
                     write(motion, offset, *state[0], *state[1], *state[6], *state[7])
+
+
+@lru_cache(16)
+def _timetable(substep: float, substeps: int) -> list[tuple[int, float, float]]:
+    """For each substep: its number, and how far a unit of speed, and of speed gained in each, has carried a body."""
+    return [(number, number * substep, number * (number + 1) / 2 * substep) for number in range(substeps)]
+
+
+def _twist(body: int, link: int, torque: Vec, client: int, number: int) -> None:
+    bullet.applyExternalTorque(body, link, torque, IN_WORLD, client)
 
 
 def _sense(world: BulletWorld, substep_count: int, contacts: list[Any]) -> None:
