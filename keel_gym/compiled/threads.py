@@ -15,9 +15,11 @@ from keel_gym.compiled.board import ASLEEP, DISMISSED, DONE_BY_CALLER, JOB_ROWS,
 from keel_gym.compiled.jit import bind
 from keel_gym.compiled.jobs import pack
 
-# In seconds: what it costs to give a share to a helper who is polling, and to one who must be woken.
-_WORTH_SHARING, _WORTH_WAKING = 6e-6, 25e-6
+# The seconds of one job that earn a thread. Smaller jobs that follow it keep those threads, whose caches now hold
+# their worlds, down to a share that is quicker done than handed over.
+_WORTH_A_THREAD, _WORTH_SHARING = 60e-6, 3e-6
 _WORTH_CUTTING = 10e-6  # taking over a smaller piece costs more, in cache misses, than waiting for it
+_UNTIMED_CALLS = 15  # a small job is timed only now and then, since that costs as much as it does
 _PATIENCE = 200e-6  # a helper polls for this long after a job, which spans the Python between the jobs of a step
 
 
@@ -66,6 +68,7 @@ class Threads:
         self._board[0, SEATS] = self.limit
         self._helpers: list[_Helper] = []
         self._owner, self._closed = os.getpid(), False
+        self._engaged, self._engaged_until = 1, 0.0
         weakref.finalize(self, _dismiss, self._helpers)
 
     def bind(self, job: Any, *fixed: Any, insist: bool = False) -> Callable[..., int]:
@@ -77,20 +80,22 @@ class Threads:
         launch, head = bind(job, self._board.ctypes.data, pack(fixed)), self._board.reshape(-1).data
         if self.limit == 1:
             return lambda count, *rest: launch(1, 1, count, rest)
-        each = 0.0  # the seconds that one of the range took last time
-        insist = insist and self.workers is not None
+        last = [0.0] * 33  # the seconds that one thread would have taken last time, by the count's number of digits
+        insist, untimed = insist and self.workers is not None, 0
 
         def call(count: int, *rest: Any) -> int:
-            nonlocal each
-            seconds = 1.0 if insist else each * count
-            seats = 1 if seconds < 2 * _WORTH_SHARING else self._muster(count, seconds)
+            nonlocal untimed
+            if untimed and self._engaged == 1:
+                untimed -= 1
+                return launch(1, 1, count, rest)
+            seconds = last[count.bit_length()]
+            seats = self._muster(count, seconds, insist)
             started = perf_counter()
             flags = launch(seats, min(1 + int(seconds / (seats * _WORTH_CUTTING)), 64), count, rest)
-            spent, done = perf_counter() - started, count
-            if seats > 1:
-                spent, done = max(spent - _WORTH_SHARING, 0.0), head[DONE_BY_CALLER]
-            if done:  # one slow call, such as the one that compiles, must not wake every thread
-                each = min(spent / done, 4 * each + _WORTH_WAKING / count)
+            spent = (perf_counter() - started) * (1 if seats == 1 else count / max(head[DONE_BY_CALLER], count / seats))
+            # One slow call, such as the one that compiles, must not wake every thread.
+            last[count.bit_length()] = min(spent, 2 * seconds + _WORTH_A_THREAD)
+            untimed = 0 if insist or spent > _WORTH_A_THREAD / 2 else _UNTIMED_CALLS
             return flags
 
         return call
@@ -100,22 +105,25 @@ class Threads:
         spare = -(-4096 // max(1, np.dtype(dtype).itemsize * math.prod(shape[1:]))) if self.limit > 1 else 0
         return np.zeros((self.limit, shape[0] + spare, *shape[1:]), dtype)
 
-    def _muster(self, count: int, seconds: float) -> int:
+    def _muster(self, count: int, seconds: float, insist: bool) -> int:
         """Wake the helpers that a job is worth, and count the seats to share it among."""
+        now, earned = perf_counter(), max(min(self.limit, int(seconds / _WORTH_A_THREAD)), 1)
+        if earned >= self._engaged or now >= self._engaged_until:
+            self._engaged, self._engaged_until = earned, now + 3 * seconds
+        seats = min(self.limit if insist else min(self._engaged, int(seconds / _WORTH_SHARING)), count)
+        if seats < 2 or self._closed:
+            return 1
         helpers = self._helpers
         if self._owner != os.getpid():  # threads do not survive a fork
             self._owner, self._board[1:] = os.getpid(), 0
             helpers.clear()
-        seats = 1 if self._closed else min(self.limit, count, int(seconds / _WORTH_SHARING))
-        for seat in range(1, seats):
-            if seat > len(helpers) or helpers[seat - 1].row[ASLEEP]:
-                if seconds < (seat + 1) * _WORTH_WAKING:
-                    return seat
-                if seat > len(helpers):
-                    helpers.append(_Helper(self._board, seat))
-                    helpers[-1].start()
-                helpers[seat - 1].wake()
-        return max(seats, 1)
+        while len(helpers) < seats - 1:
+            helpers.append(_Helper(self._board, len(helpers) + 1))
+            helpers[-1].start()
+        for helper in helpers[: seats - 1]:
+            if helper.row[ASLEEP]:
+                helper.wake()
+        return seats
 
     def close(self) -> None:
         self._closed = True
