@@ -219,3 +219,20 @@ def test_a_light_lever_bears_a_heavy_load_on_its_tip(new_lab_3d):
     lab.run(1)
     assert lab.physics.impulse(tip, floor) * 60 == approx((0.1 + 100 / 4) * G, rel=0.01)
     assert lab.read(load, "y") == approx(0.1, abs=0.001)
+
+
+def test_a_whirling_arm_leaves_its_neighbours_alone(new_lab_3d):
+    """Neither a wheel on the same base nor the other worlds feel what it takes to keep it in hand."""
+    rows = []
+    for kicks in ([20.0], [0.0, 20.0, 7.0]):
+        lab = new_lab_3d(gravity=0, worlds=True)
+        links, _ = rods(lab, 5, 0.3, BALL)
+        lab.world.set(links[0], lab.Body, body_type=STATIC)
+        wheel = lab.body(y=5)
+        axle = lab.joint(HINGE, links[0], wheel, parent_y=5.0, velocity=4.0)
+        lab.start(len(kicks))
+        lab.physics.apply_impulse(links[2], 0, np.array(kicks), 0.3 * np.array(kicks))
+        lab.run(2)
+        assert lab.read(axle, "velocity") == approx(4, rel=1e-6)
+        rows.append(lab.world.get(links, lab.Transform)[kicks.index(20.0)].tobytes())
+    assert rows[0] == rows[1]

@@ -76,13 +76,21 @@ def _forget(account: Record) -> None:
 
 
 @kernel
-def _open(accounts: Array, tree_of: Array, changes: Array, world_changes: Array) -> None:
+def _open(accounts: Array, trees: Array, kinds: Array, links: Array, changes: Array, world_changes: Array) -> None:
+    """Number each body's tree by its first joint. A root that is not dynamic joins nothing, and is in none."""
     for world in range(len(accounts)):
+        tree_of = trees[world]
         for slot in range(changes.shape[1]):
             if tree_of[slot] >= 0 and accounts[world, tree_of[slot]].mended and not world_changes[world] & FRESH:
                 changes[world, slot] |= MOVED | VELOCITY
                 world_changes[world] |= CHANGED
-        for tree in range(accounts.shape[1]):
+            tree_of[slot] = -1
+        for tree in range(len(links)):
+            link = links[tree]
+            if link.in_tree:
+                tree_of[link.child] = tree if tree_of[link.parent] < 0 else tree_of[link.parent]
+                if link.parent != THE_WORLD and kinds[world, link.parent] == DYNAMIC:
+                    tree_of[link.parent] = tree_of[link.child]
             account = accounts[world, tree]
             account.mended = account.driven = account.held = account.lossy = 0
             account.gain = account.kinetic = account.spin = account.mass = 0.0
@@ -134,8 +142,7 @@ def _settle(account: Record, floating: bool, substep: float, dt: float) -> tuple
 @kernel
 def _close(
     accounts: Array,
-    tree_of: Array,
-    roots: Array,
+    trees: Array,
     scratch: Array,
     before: Array,
     motion: Array,
@@ -152,10 +159,11 @@ def _close(
     for index in range(len(rows)):
         row = rows[index]
         if row.impulse > 0.0:
-            _note_pull(accounts, tree_of, kinds, motion, row.world, owners[row.a], owners[row.b])
+            _note_pull(accounts, trees[row.world], kinds, motion, row.world, owners[row.a], owners[row.b])
     for world in range(len(accounts)):
+        tree_of = trees[world]
         for slot in range(len(owners)):
-            if tree_of[slot] >= 0 and kinds[world, slot] == DYNAMIC:
+            if tree_of[slot] >= 0:
                 account, pull = accounts[world, tree_of[slot]], vec(gravity[world])
                 _add_body(account, bodies[world, slot], before[world, slot], motion[world, slot], pull, substep, dt)
         for index in range(len(links)):
@@ -173,12 +181,15 @@ def _close(
                 measure_joint(now, link.kind, parent, child, near, False)
                 travel = now.position - joint.position - 0.5 * substep * (now.velocity - joint.velocity)
                 accounts[world, tree_of[link.child]].gain -= motor_effort(joint) * travel
-        for tree in range(len(roots)):
-            account, floating = accounts[world, tree], roots[tree] >= 0 and kinds[world, roots[tree]] == DYNAMIC
-            account.driven |= not floating and not _is_still(kinds, motion, world, roots[tree])
+        for tree in range(len(links)):
+            account, root = accounts[world, tree], links[tree].parent
+            if not account.mass:
+                continue
+            floating = tree_of[root] == tree
+            account.driven |= not floating and not _is_still(kinds, motion, world, root)
             drift, due, kept = _settle(account, floating, substep, dt)
             for slot in range(len(owners) if account.mended else 0):
-                if tree_of[slot] == tree and kinds[world, slot] == DYNAMIC:
+                if tree_of[slot] == tree:
                     body = motion[world, slot]
                     put(body.velocity, add_scaled(due, sub(vec(body.velocity), drift), kept))
                     put(body.spin, scale(vec(body.spin), kept))
@@ -188,22 +199,16 @@ class Accounts:
     """Call `open` before each step, and `close` after it."""
 
     def __init__(self, tables: Tables, earlier: "Accounts | None") -> None:
-        t, roots = tables, []
-        tree_of = np.full(len(t.owners) + 1, -1)  # the last is the world's
-        for _, parent, child, _ in t.links[t.links["in_tree"] != 0].tolist():
-            if tree_of[parent] < 0:
-                roots.append(parent)
-            tree_of[child] = len(roots) - 1 if tree_of[parent] < 0 else tree_of[parent]
-            tree_of[parent] = -1 if parent == THE_WORLD else tree_of[child]
-        # New joints make every world FRESH, so accounts of the same shape are either still right or about to be wiped.
-        shape = t.num_worlds, len(roots)
-        accounts = earlier.accounts if earlier and earlier.accounts.shape == shape else np.zeros(shape, ACCOUNT)
-        self.accounts: np.ndarray = accounts
+        t = tables
+        self.trees: np.ndarray = np.full((t.num_worlds, len(t.owners) + 1), -1)  # the last is the world's own
+        self.accounts: np.ndarray = np.zeros(t.joints.shape, ACCOUNT)
+        if earlier and earlier.accounts.shape == t.joints.shape:  # or else the joints are new, and every world FRESH
+            self.accounts, self.trees[:, : earlier.trees.shape[1]] = earlier.accounts, earlier.trees
         self._motion, self._before = t.motion.view(np.uint8), t.motion.copy()
-        self._open = bind(_open, accounts, tree_of, t.changes, t.world_changes)
+        self._open = bind(_open, self.accounts, self.trees, t.kinds, t.links, t.changes, t.world_changes)
         self.close = bind(
-            _close, accounts, tree_of, np.array(roots), np.zeros(1, t.joints.dtype), self._before, t.motion, t.bodies,
-            t.kinds, t.joints, t.links, t.owners, t.gravity,
+            _close, self.accounts, self.trees, np.zeros(1, t.joints.dtype), self._before, t.motion, t.bodies, t.kinds,
+            t.joints, t.links, t.owners, t.gravity,
         )  # fmt: skip
 
     def open(self) -> None:
