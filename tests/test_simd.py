@@ -105,7 +105,7 @@ def folding_arm(root_kinds):
     """Its tip folds onto its root, and the root lands on the floor if it can fall."""
     lab = Lab("simd", worlds=True)
     lab.floor()
-    links = [lab.body(index, 1, half=(0.4, 0.1)) for index in range(4)]
+    links = [lab.body(index, 4, half=(0.4, 0.1)) for index in range(4)]
     for pair in zip(links, links[1:]):
         lab.joint(keel.JointType.HINGE, *pair, parent_x=0.5, child_x=-0.5, motor=keel.Motor.TORQUE, target=40)
     lab.start(worlds=len(root_kinds))
@@ -152,3 +152,13 @@ def test_the_hot_loops_are_vector_instructions():
     packed, scalar = (len(re.findall(rf"\bv?(?:add|sub|mul|div|sqrt){kind}\b", assembly)) for kind in ("pd", "sd"))
     assert packed > 1000
     assert scalar < packed / 50
+
+
+def test_a_foot_of_one_gram_carries_a_hundred_kilograms():
+    lab = Lab("simd")
+    floor, load, foot = lab.floor(), lab.body(y=1, radius=0.3, mass=100), lab.body(y=0.1, radius=0.1, mass=0.001)
+    lab.joint(keel.JointType.SLIDER, 0, load, parent_y=1.0, axis_x=0.0, axis_y=1.0)
+    lab.joint(keel.JointType.FIXED, load, foot, parent_y=-0.9)
+    lab.run(1)
+    assert lab.read(foot, "y") == approx(0.1, abs=0.003)
+    assert lab.physics.impulse(foot, floor) * 60 == approx(981, rel=0.01)

@@ -68,3 +68,21 @@ def test_the_first_bad_world_is_named_whichever_thread_finds_it():
         envs.world.set("ball", keel.RigidBody3D, mass=mass)
         envs.step(np.zeros((5000, 2)))
     envs.close()
+
+
+def test_wide_selections_read_and_push_the_worlds_that_they_name():
+    envs = gymnasium.make_vec("keel/Hopper-v0", 3000, engine="simd", workers=3)
+    envs.reset(seed=0)
+    world, picks = envs.world, np.random.default_rng(0).integers(3000, size=2500)
+    world.set(("hip", "knee"), keel.Joint3D, gain=np.arange(6000.0).reshape(3000, 2))
+    assert (world[picks].get(("knee", "hip"), keel.Joint3D)["gain"] == 2 * picks[:, None] + [1, 0]).all()
+    assert (world.get("knee", keel.Joint3D)["gain"] == np.arange(1, 6000, 2)).all()
+    envs.close()
+
+    envs = gymnasium.make_vec("keel/FallingSphere-v0", 2, engine="simd", workers=2)
+    envs.reset(seed=0)
+    for _ in range(10):
+        envs.physics[np.zeros(200_000, int)].apply_force("ball", 1e-5, 0, 0)
+    envs.step(np.zeros((2, 2)))
+    assert envs.world.get("ball", keel.RigidBody3D)["vel_x"] == pytest.approx([20 / 60, 0], rel=1e-6)
+    envs.close()

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from keel_gym.compiled.threads import Threads
 from keel_gym.ecs.world import Ref, Target, World
 from keel_gym.engines import engine_names
 from keel_gym.engines.protocol import DYNAMIC, STATIC
@@ -183,14 +184,17 @@ class Physics:
         slot, tables = self.senses.slot(entity, body=True), self.simulation.tables
         seen, mix = self.simulation.layout.seen, np.array(mix, float, order="C")
         fixed = tables.motion, tables.kinds, seen, slot, mix, np.array(at, float), bool(local)
-        return self.simulation.threads.bind(add_wrench, *fixed)
+        # A selection may name a world twice, and two threads must not add to one body.
+        return (self.simulation.threads if self.world.selection is ... else Threads(1)).bind(add_wrench, *fixed)
 
     def _push(self, entity: Ref, name: str, columns: tuple[int, ...], parts: tuple[Any, ...], local: bool) -> None:
         values = self._values(entity, name, parts)
         if not self._postponed(entity, self._push, name, columns, parts, local):
             self.simulation.push()
             mix = _WRENCH[list(columns), : 9 if max(columns) > 5 else 6]
-            push = self.senses.cached((entity, columns, local), self.pusher, entity, mix, local)
+            push = self.senses.cached(
+                (entity, columns, local, self.world.selection is ...), self.pusher, entity, mix, local
+            )
             push(len(values), self.world.indices, values, 0)
 
     def _apply_force(self, entity: Ref, force: tuple[Any, ...], at: Sequence[Any] | None, local: bool) -> None:

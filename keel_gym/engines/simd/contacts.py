@@ -19,11 +19,11 @@ from keel_gym.engines.simd.lanes import (
     where,
 )
 from keel_gym.engines.simd.response import prepare_point, shove_loose, slip_at, strike, strike_trees
-from keel_gym.engines.simd.state import POINTS, body_at, pair_at, point_at, shape_at, touch_at
+from keel_gym.engines.simd.state import POINTS, body_at, pair_at, point_at, shape_at, touch_at, value_at
 
 BOUNCE_THRESHOLD = 0.2  # m/s, as in pybullet
 _PUSH_OUT_SPEED = 3.0
-_LOCKED = 1e-3  # joints have locked a direction that gives by less than this share of what loose bodies would
+_LOCKED = 1e-3  # joints have locked a direction that gives by less than this share of what all bodies as one would
 _TOLERANCE = 0.004  # a speed does not matter if it covers less than this share of the skin in a substep
 # An overlap is a heavily damped spring that swings once in eight substeps. A stiffer one sets tall stacks rocking.
 _OMEGA, _DAMPING_RATIO = 0.25 * math.pi, 10.0
@@ -32,16 +32,16 @@ _PUSH_OUT_RATE, _FIRMNESS = _OMEGA / (2.0 * _DAMPING_RATIO + _OMEGA), _STIFFNESS
 
 
 @inline
-def _mass_for(give: Real, if_loose: Real) -> Real:
+def _mass_for(give: Real, least_give: Real) -> Real:
     """1 / give, falling smoothly to 0 for a direction in which joints let nothing move."""
-    floor = _LOCKED * if_loose
+    floor = _LOCKED * least_give
     return give / (give * give + floor * floor)
 
 
 @routine
 def _weigh(work: Record, info: Record, number: int, normal: Vec, mask: Mask) -> None:
     """Find the masses that a point's push and rub move, and the slip that a push drags along."""
-    if_loose = body_at(work.bodies, info.body_a).inverse_mass + body_at(work.bodies, info.body_b).inverse_mass
+    least_give = value_at(work.least_give, 0).value
     point = point_at(work.points, info.index * POINTS + number)
     x, y, z = mobility = prepare_point(work, info, point, number)
     pushed = from_frame(mobility, normal)
@@ -50,8 +50,8 @@ def _weigh(work: Record, info: Record, number: int, normal: Vec, mask: Mask) -> 
     mean = 0.5 * (x[0] + y[1] + z[2] - give)
     mean_square = 0.5 * (dot(x, x) + dot(y, y) + dot(z, z) + give * give) - dot(pushed, pushed)
     largest = mean + math.sqrt(most(mean_square - mean * mean, 0.0))
-    point.mass = where(mask, _mass_for(give, if_loose), point.mass)
-    point.rub_mass = where(mask, _mass_for(largest, if_loose), point.rub_mass)
+    point.mass = where(mask, _mass_for(give, least_give), point.mass)
+    point.rub_mass = where(mask, _mass_for(largest, least_give), point.rub_mass)
     point.drag = choose(mask, add_scaled(pushed, normal, -give), point.drag)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from keel_gym.compiled.threads import Threads
 from keel_gym.engines.protocol import BODY, JOINT, MOTION, SHAPE, record
-from keel_gym.engines.simd.lanes import offsets, struct
+from keel_gym.engines.simd.lanes import BYTES, offsets, struct
 from keel_gym.engines.simd.topology import Forest
 
 POINTS = 4  # in one pair's manifold
@@ -71,8 +71,8 @@ JOINT_IMPULSES = offsets(**_JOINT)["impulses"]
 
 WORK = record(
     bodies=np.int64, shapes=np.int64, pairs=np.int64, points=np.int64, joints=np.int64, rows=np.int64,
-    touches=np.int64, nodes=np.int64, freedoms=np.int64, modes=np.int64, levers=np.int64, sways=np.int64,
-    members=np.int64, most_sways=np.int64,
+    touches=np.int64, least_give=np.int64, nodes=np.int64, freedoms=np.int64, modes=np.int64, levers=np.int64,
+    sways=np.int64, members=np.int64, most_sways=np.int64,
 )  # fmt: skip
 """The address of each array of structs, and how many sways a pair has room for."""
 
@@ -106,6 +106,7 @@ class Workspace:
             "joints": joints * JOINT_SIZE,
             "rows": joints * ROWS * ROW_SIZE,
             "touches": POINTS * TOUCH_SIZE,
+            "least_give": BYTES,  # one over the mass of all dynamic bodies
             "nodes": len(forest.order) * NODE_SIZE,
             "freedoms": forest.freedoms * FREEDOM_SIZE,
             "modes": forest.modes * MODE_SIZE,

@@ -75,7 +75,7 @@ def load_block(
     substep: float,
 ) -> Vec:
     """Returns the lanes' gravity. `moving` gets 1 for each body that moves in some lane."""
-    slots = kinds.shape[1]
+    slots, mass = kinds.shape[1], splat(0.0)
     for slot in range(slots):
         dynamic = moves = 0
         for lane in range(WIDTH):
@@ -97,6 +97,8 @@ def load_block(
             store(_word(address + BODY_KEPT, 0, lane), math.exp(-own.damping * substep))
             store(_word(address + BODY_KEPT, 1, lane), math.exp(-own.spin_damping * substep))
         prepare_body(body)
+        mass += where(from_bits(dynamic), body.mass, 0.0)
+    value_at(work.least_give, 0).value = 1.0 / mass
     the_world = body_at(work.bodies, slots)
     the_world.position, the_world.orientation = nothing(), (*nothing(), splat(1.0))
     fix_body(the_world)
