@@ -162,3 +162,25 @@ def test_a_foot_of_one_gram_carries_a_hundred_kilograms():
     lab.run(1)
     assert lab.read(foot, "y") == approx(0.1, abs=0.003)
     assert lab.physics.impulse(foot, floor) * 60 == approx(981, rel=0.01)
+
+
+def test_an_overlap_that_joints_cannot_undo_stays_calm():
+    """Two rods hang from one point, inside each other whichever way they swing."""
+    lab = Lab("simd", worlds=True)
+    hub, rods = lab.body(y=0.5, radius=0.05), [lab.body(y=-0.2, half=(0.1, 0.3)) for _ in range(2)]
+    lab.joint(keel.JointType.BALL, 0, hub, parent_y=0.6, child_y=0.1)
+    for rod, kind in zip(rods, (keel.JointType.FIXED, keel.JointType.BALL)):
+        lab.joint(kind, hub, rod, parent_y=-0.5, child_y=0.2)
+    lab.start(worlds=16)
+    lab.physics.apply_impulse(rods[1], *np.random.default_rng(0).normal(0, 0.3, (3, 16)))
+    speeds = lab.run(5, lambda: np.abs(lab.read(rods[0], "vel_x")).max())
+    assert max(speeds) < 5
+
+
+def test_a_jointed_flap_bears_a_hundred_times_its_weight():
+    lab = Lab("simd")
+    lab.floor()
+    flap, crate = lab.body(y=0.1, half=(0.5, 0.1)), lab.body(y=0.6, half=(0.4, 0.4), mass=100)
+    lab.joint(keel.JointType.HINGE, 0, flap, parent_x=-0.5, parent_y=0.1, child_x=-0.5)
+    lab.run(3)
+    assert lab.read(crate, "y") == approx(0.6, abs=0.01)

@@ -57,12 +57,22 @@ def _weigh(work: Record, info: Record, number: int, normal: Vec, mask: Mask) -> 
 
 @routine
 def weigh_jointed_pair(work: Record, info: Record) -> None:
-    """These masses change with the whole tree's pose, and so cannot be kept with the manifold."""
-    normal = pair_at(work.pairs, info.index).normal
+    """These masses change with the whole tree's pose, and so cannot be kept with the manifold.
+
+    Joints may leave no way out of an overlap, so a push that grew until it ended would wreck the tree. Instead the
+    spring is stiff enough for the weight of all bodies while it is shallow, and beyond that only for the point's own.
+    """
+    pair = pair_at(work.pairs, info.index)
+    shallow, pair.most_give = pair.most_give, splat(APART)
     for number in range(POINTS):
         if info.points >> number & 1:
             point = point_at(work.points, info.index * POINTS + number)
-            _weigh(work, info, number, normal, point.firmness > 0.0)
+            _weigh(work, info, number, pair.normal, point.firmness > 0.0)
+            overlaps = (point.firmness > 0.0) & (point.firmness < 1.0)
+            share = point.mass * value_at(work.least_give, 0).value
+            point.firmness = where(overlaps, _STIFFNESS / (_STIFFNESS + least(share, 1.0)), point.firmness)
+            push_out = most(least(point.target, shallow), point.target * share) / most(share * share, 1.0)
+            point.target = where(overlaps, push_out, point.target)
 
 
 @routine
