@@ -31,9 +31,9 @@ class Hopper(keel.Task):
     camera = keel.Camera3D(eye=(0.6, 1.3, 3.2), target=(0.0, 0.8, 0.0), follow="torso", follow_axes="x")
     keys = {"Q": [1, 0, 0], "A": [-1, 0, 0], "W": [0, 1, 0], "S": [0, -1, 0], "E": [0, 0, 1], "D": [0, 0, -1]}
     recipe = keel.Recipe(
-        steps=1_200_000,
+        steps=1_600_000,
         num_envs=64,
-        settings={"n_steps": 128, "n_epochs": 6, "learning_rate": 1e-3, "ent_coef": 0.003},
+        settings={"n_steps": 128, "n_epochs": 6, "learning_rate": 1e-3, "ent_coef": 0.01},  # less settles for a dive
     )
 
     def reset(self, world: keel.TaskWorld, rng: keel.Rng) -> None:

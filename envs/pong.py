@@ -42,7 +42,10 @@ class Pong(keel.Task):
     )
     camera = keel.Camera2D((400, 300), 800, 600)
     keys = {"UP": [1], "DOWN": [-1], "W": [1], "S": [-1]}
-    recipe = keel.Recipe(steps=1_500_000, settings={"gamma": 0.98})
+    recipe = keel.Recipe(
+        steps=1_500_000,
+        settings={"n_steps": 64, "n_epochs": 8, "learning_rate": 1e-3, "ent_coef": 0.005},
+    )
 
     def reset(self, world: keel.TaskWorld, rng: keel.Rng) -> None:
         serve(world, rng, -self.ball_speed)
