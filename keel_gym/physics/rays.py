@@ -172,7 +172,7 @@ def _hit_outline(corners: Array, count: int, radius: float, origin: Vec, directi
     return best, normal
 
 
-@routine
+@inline
 def _cast_at(
     shape: Record,
     geometry: Geometry,
@@ -261,7 +261,7 @@ def scan(
     stop: int,
 ) -> int:
     """A fan of rays from a body in each world. `times` gets each ray's nearest hit, as a share of its length."""
-    directions, corners, normal = directions_by_seat[seat, : len(rays)], corners_by_seat[seat], normal_by_seat[seat, :3]
+    directions, corners, normal = directions_by_seat[seat][: len(rays)], corners_by_seat[seat], normal_by_seat[seat]
     for index in range(start, stop):
         world = worlds[index]
         origin, longest = vec(seen[world, slot].position), 0.0

@@ -9,7 +9,7 @@ from keel_gym.engines.laws import MAX_CORNERS
 from keel_gym.engines.munk.library import PROTOTYPES, GrowingArray
 from keel_gym.engines.munk.stepping import free_worlds, note_arbiter, step_worlds
 from keel_gym.engines.protocol import CONTACT, Engine, Tables
-from keel_gym.engines.threaded import join_rows
+from keel_gym.engines.threaded import RowJoiner
 
 
 def _release(memory: list[np.ndarray]) -> None:
@@ -22,6 +22,7 @@ class MunkEngine(Engine):
 
     def __init__(self, tables: Tables, threads: Threads) -> None:
         super().__init__(tables, threads)
+        self._join = RowJoiner(threads)
         worlds = tables.num_worlds
         # The C pointers: spaces, bodies by slot, and constraints by joint.
         self._memory = [np.zeros(shape, np.int64) for shape in (worlds, (worlds, 0), (worlds, 0, 3))]
@@ -54,7 +55,7 @@ class MunkEngine(Engine):
         for rows in self._rows:
             rows.clear()
         self._step(self.tables.num_worlds, dt / substeps, substeps)
-        return join_rows([rows.view(CONTACT) for rows in self._rows])
+        return self._join([rows.view(CONTACT) for rows in self._rows])
 
     def close(self) -> None:
         _release(self._memory)

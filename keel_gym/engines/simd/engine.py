@@ -8,7 +8,7 @@ from keel_gym.engines.simd.lanes import WIDTH
 from keel_gym.engines.simd.solver import NEED_MEMORY, NEED_PAIRS, NEED_ROWS, ROWS_USED, step_blocks
 from keel_gym.engines.simd.state import ROWS, WARM_START, Workspace
 from keel_gym.engines.simd.topology import plant
-from keel_gym.engines.threaded import join_rows
+from keel_gym.engines.threaded import RowJoiner
 
 _JOINT_IMPULSES = record(impulses=ROWS + 2)
 
@@ -21,6 +21,7 @@ class SimdEngine(Engine):
 
     def __init__(self, tables: Tables, threads: Threads) -> None:
         super().__init__(tables, threads)
+        self._join = RowJoiner(threads)
         self._memory = np.zeros((tables.num_worlds, 0), WARM_START)
         self._remembered = np.zeros(tables.num_worlds, np.int64)
         self._impulses = np.zeros((tables.num_worlds, 0), _JOINT_IMPULSES)
@@ -55,7 +56,7 @@ class SimdEngine(Engine):
             cramped = self._step(len(self._done), bool(found), dt / substeps, substeps)
             found += [self._rows[seat, :used] for seat, used in enumerate(self._needs[:, ROWS_USED].tolist())]
             if not cramped:
-                return join_rows(found)
+                return self._join(found)
             needs = self._needs.max(axis=0)
             self._pair_room, self._revision = max(self._pair_room, 2 * int(needs[NEED_PAIRS])), -1
             self._rows = np.empty((len(self._rows), max(self._rows.shape[1], 2 * needs[NEED_ROWS])), CONTACT)

@@ -76,28 +76,31 @@ def _push_along(work: Record, member: Record, impulse: Real) -> None:
 
 
 @routine
-def start_tree_drive(work: Record, index: int, link: Record, substep: float) -> None:
+def start_tree_drive(work: Record, index: int, link: Record, substep: float) -> bool:
+    """Returns whether it has anything to solve."""
     a, b, joint = body_at(work.bodies, link.parent), body_at(work.bodies, link.child), joint_at(work.joints, index)
     member, direction = member_at(work, link.child), joint.direction
     if link.kind == HINGE:
         speed = dot(direction, sub(b.spin_before, a.spin_before))
     else:
         speed = speed_before(a, b, direction, cross(joint.arm_a, direction), cross(joint.arm_b, direction))
-    _push_along(work, member, start_drive(joint, speed, substep))
-    if is_driven(joint):
-        give = splat(0.0)
-        for level in range(member.start, member.depth):
-            rate = mode_of(work, member, level).rate
-            give += freedom_of(work, member, level).ease * rate * rate
-        joint.give, joint.mass = give, 1.0 / give
+    impulse = start_drive(joint, speed, substep)
+    if bits(abs(impulse) > 0.0):
+        _push_along(work, member, impulse)
+    if not is_driven(joint):
+        return False
+    give = splat(0.0)
+    for level in range(member.start, member.depth):
+        rate = mode_of(work, member, level).rate
+        give += freedom_of(work, member, level).ease * rate * rate
+    joint.give, joint.mass = give, 1.0 / give
+    return True
 
 
 @routine
 def solve_tree_drive(work: Record, index: int, child: int, live: Mask, substep: float) -> int:
     """One pass. Returns the lanes where it still made a difference."""
     joint, member, speed = joint_at(work.joints, index), member_at(work, child), splat(0.0)
-    if not is_driven(joint):
-        return 0
     for level in range(member.start, member.depth):
         speed += mode_of(work, member, level).rate * freedom_of(work, member, level).speed
     added = drive(joint, joint.mass, speed, live, substep)

@@ -1,6 +1,6 @@
 """The substep loop, for one block of worlds after another."""
 
-from keel_gym.compiled.jit import Array, Record, inline, routine
+from keel_gym.compiled.jit import Array, Record, routine
 from keel_gym.compiled.jobs import job
 from keel_gym.compiled.vectors import Vec
 from keel_gym.engines.protocol import HINGE, SLIDER, SPRING
@@ -37,11 +37,6 @@ _ALL_LANES = (1 << WIDTH) - 1
 NEED_PAIRS, NEED_MEMORY, NEED_ROWS, ROWS_USED = range(4)
 
 
-@inline
-def _drivable(link: Record) -> bool:
-    return link.kind == HINGE or link.kind == SLIDER
-
-
 @routine
 def _prepare_joints(work: Record, pairs: Array, known: int, trees: Array, links: Array, substep: float) -> None:
     for slot in trees:
@@ -57,8 +52,8 @@ def _prepare_joints(work: Record, pairs: Array, known: int, trees: Array, links:
             pull_spring(work, index, link, substep)
         elif not link.in_tree:
             prepare_loop(work, index, link, substep)
-        elif _drivable(link):
-            start_tree_drive(work, index, link, substep)
+        elif link.kind == HINGE or link.kind == SLIDER:
+            member_at(work, link.child).driven = start_tree_drive(work, index, link, substep)
     for place in range(known):
         if pairs[place].jointed:
             weigh_jointed_pair(work, pairs[place])
@@ -82,7 +77,7 @@ def _iterate(
         live, unsettled = from_bits(lanes), 0
         for index in range(len(links)):
             link = links[index]
-            if link.in_tree and _drivable(link):
+            if link.in_tree and member_at(work, link.child).driven:
                 unsettled |= solve_tree_drive(work, index, link.child, live, substep)
             elif not link.in_tree and link.kind != SPRING:
                 unsettled |= solve_loop(work, index, link, live, substep) * (number + 1 < LOOP_PASSES)

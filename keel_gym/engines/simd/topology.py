@@ -13,10 +13,11 @@ _FREEDOMS = {HINGE: 1, SLIDER: 1, FIXED: 0, BALL: 3}
 
 MEMBER = record(
     in_tree=np.int64, parent=np.int64, node=np.int64, modes=np.int64, start=np.int64, own=np.int64, depth=np.int64,
-    path=(np.int64, MAX_DEPTH),
+    path=(np.int64, MAX_DEPTH), driven=np.int64,
 )  # fmt: skip
 """A body's place in a tree. `path[:depth]` lists the freedoms that move it, from the root's on, and those from `own`
-on are its joint's. It has a mode for each, from `modes` on. A block whose root is still begins at `start`."""
+on are its joint's. It has a mode for each, from `modes` on. A block whose root is still begins at `start`.
+`driven` is whether its joint has a motor or a limit in any lane."""
 
 
 class Forest(NamedTuple):
@@ -53,7 +54,8 @@ def plant(links: np.ndarray, slots: int) -> Forest:
         nonlocal freedoms, modes
         inherited = paths.get(parent, [])
         path = [*inherited, *range(freedoms, freedoms + count)]
-        members[slot] = 1, parent, len(paths), modes, 0, len(inherited), len(path), path + [0] * (MAX_DEPTH - len(path))
+        padded = path + [0] * (MAX_DEPTH - len(path))
+        members[slot] = 1, parent, len(paths), modes, 0, len(inherited), len(path), padded, 0
         paths[slot], freedoms, modes = path, freedoms + count, modes + len(path)
 
     for kind, parent, child, _ in links[links["in_tree"] != 0].tolist():
