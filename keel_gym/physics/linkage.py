@@ -198,7 +198,6 @@ def push_joints(
             continue
         for index in range(len(links)):
             link, joint, fields = links[index], joints[world, index], joint_seen[world, index]
-            prefetch(address_in(joints, world + _LOOK_AHEAD, index) + 72, 32)
             own, on_child = joint_marks[world, index], marks[world, link.child]
             on_parent = marks[world, link.parent] if link.parent >= 0 else 0
             drivable = link.kind == HINGE or link.kind == SLIDER

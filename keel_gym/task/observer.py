@@ -49,6 +49,15 @@ def _gather(cells: Array, worlds: Array, out: Array, seat: int, start: int, stop
 
 
 @job
+def _any_outside(low: Array, high: Array, out: Array, seat: int, start: int, stop: int) -> int:
+    inside = True
+    for index in range(start, stop):
+        for column in range(len(low)):
+            inside &= (low[column] <= out[index, column]) & (out[index, column] <= high[column])
+    return int(not inside)
+
+
+@job
 def _measure(cells: Array, worlds: Array, lengths: Array, seat: int, start: int, stop: int) -> int:
     for index in range(start, stop):
         total = 0.0
@@ -129,7 +138,8 @@ class Columns:
                 self._readers.append((slice(start, len(self.names)), sensor.read))
         if not self.names:
             raise TaskError(f"{type(world.task).__name__} observes nothing; declare observations, or define observe")
-        self.low, self.high = np.array(bounds, dtype).T
+        self.low, self.high = np.array(bounds, dtype).T.copy()
+        self._any_outside = world.physics.simulation.threads.bind(_any_outside, self.low, self.high)
         self._gather = world.gatherer(cells, columns)
 
     def read(self, world: Any) -> np.ndarray:
@@ -138,7 +148,7 @@ class Columns:
         if self._readers:
             for columns, read in self._readers:
                 out[:, columns] = read(world)
-            sound = np.count_nonzero((out >= self.low) & (out <= self.high)) == out.size
+            sound = not self._any_outside(len(out), out)
         if not sound:
             strays = ~((out >= self.low) & (out <= self.high)) & ~world.store.ignored[world.indices, None]
             for row, column in np.argwhere(strays)[:1]:
