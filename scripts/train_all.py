@@ -16,7 +16,8 @@ from keel_gym.training.run import LOG, Settings
 
 EVERYTHING = [
     *(f"FallingSphere:pybullet:{seed}" for seed in range(3)),
-    *("Pong", "BallBalance", "PushBox", "ArmReach", "Hopper", "Lander", "Forage"),
+    *(f"Pong:pymunk:{seed}" for seed in range(3)),
+    *("BallBalance", "PushBox", "ArmReach", "Hopper", "Lander", "Forage"),
     *(f"{task}:simd" for task in ("FallingSphere", "BallBalance", "PushBox", "Hopper")),
 ]
 SUCCESS_GOALS = {
