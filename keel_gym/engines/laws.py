@@ -35,6 +35,7 @@ from keel_gym.engines.protocol import (
     HINGE,
     MOTOR_POSITION,
     MOTOR_TORQUE,
+    MOTOR_VELOCITY,
     SLIDER,
     SPHERE,
     SPRING,
@@ -48,6 +49,11 @@ State = tuple[Vec, Quat, float, Vec, Vec]
 def spring_force(stiffness: Real, damping: Real, stretch: Real, speed: Real) -> Real:
     """The force on the child, along the line from the parent's anchor to its own."""
     return -stiffness * stretch - damping * speed
+
+
+@inline
+def is_servo(joint: Record) -> bool:
+    return joint.motor == MOTOR_VELOCITY or joint.motor == MOTOR_POSITION
 
 
 @inline

@@ -116,25 +116,25 @@ class Mirror:
             if column.lent or column.revision != watch.revision:
                 all_named = not column.lent and column.revision - column.named == watch.revision - watch.named
                 fields = column.named_fields if all_named else None
-                names, read = watch.readers.get(fields) or self._reader(watch, fields)
+                rules, read = watch.readers.get(fields) or self._reader(watch, fields)
                 marks = read(len(worlds), worlds)
                 self._unpushed |= marks & ~faults.NOTED
                 if marks & faults.NOTED:
-                    raise self._bad_value(watch, names)
+                    raise self._bad_value(watch, rules)
                 watch.revision, watch.named = column.revision, column.named
                 self._lent |= column.lent
 
-    def _reader(self, watch: Watch, fields: frozenset[str] | None) -> tuple[list[str], Callable[..., int]]:
-        """The fields that it reads, which for None are all, and the job that does."""
+    def _reader(self, watch: Watch, fields: frozenset[str] | None) -> tuple[list[int], Callable[..., int]]:
+        """The numbers of the rules for some fields, or with None for all, and the job that applies them."""
         layout, data, reader = self.layout, watch.column.data, READERS[watch.column.schema.cls]
-        names = [name for name in reader.names if fields is None or name in fields]
+        rules = [index for index, name in enumerate(reader.names) if fields is None or name in fields]
         seen, marks = (layout.joint_seen, layout.joint_marks) if watch.of_joints else (layout.seen, layout.marks)
         words = seen.view(float).reshape(*seen.shape, seen.itemsize // 8)
         read = self.threads.bind(
             read_column, data.ctypes.data, data.shape[1] * data.itemsize, data.itemsize, watch.slots,
-            reader.rules[[reader.names.index(name) for name in names]], words, marks, layout.edited, self._found,
+            reader.rules[rules], words, marks, layout.edited, self._found,
         )  # fmt: skip
-        return watch.readers.setdefault(fields, (names, read))
+        return watch.readers.setdefault(fields, (rules, read))
 
     def _first_fault(self) -> tuple[int, int, int]:
         """A fault, its world, and its slot, joint or row."""
@@ -143,11 +143,10 @@ class Mirror:
         self._found.fill(0)
         return fault, world, index
 
-    def _bad_value(self, watch: Watch, names: list[str]) -> PhysicsError:
+    def _bad_value(self, watch: Watch, rules: list[int]) -> PhysicsError:
         self._writes = -1
-        cls, (rule, world, row) = watch.column.schema.cls, self._first_fault()
-        name = names[rule - 1]
-        allowed = READERS[cls].ranges[READERS[cls].names.index(name)]
+        cls, (fault, world, row) = watch.column.schema.cls, self._first_fault()
+        name, allowed = READERS[cls].names[rules[fault - 1]], READERS[cls].ranges[rules[fault - 1]]
         value = watch.column.fields[name][world, row]
         who = self.describe(watch.entities[row], world)
         return PhysicsError(f"{who}: {cls.__name__}.{name} is {value}; it must be {allowed.wording}")

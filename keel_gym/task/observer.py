@@ -88,8 +88,7 @@ def row_copier(threads: Threads) -> Callable[[np.ndarray, np.ndarray, Any], np.n
     def copy_rows(data: np.ndarray, worlds: np.ndarray, rows: Any) -> np.ndarray:
         listed = np.atleast_1d(rows)
         out = np.empty((len(worlds), len(listed)), data.dtype)
-        if data.itemsize:
-            copy(len(worlds), data[..., None].view(np.uint8), worlds, listed, out[..., None].view(np.uint8))
+        copy(len(worlds), data[..., None].view(np.uint8), worlds, listed, out[..., None].view(np.uint8))
         return out.reshape(len(worlds), *np.shape(rows))
 
     return copy_rows

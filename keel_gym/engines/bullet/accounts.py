@@ -10,13 +10,11 @@ import numpy as np
 
 from keel_gym.compiled.jit import Array, Record, bind, inline, kernel, routine
 from keel_gym.compiled.vectors import ZERO, Vec, add, add_scaled, dot, put, quat, scale, sub, times, unrotate, vec
-from keel_gym.engines.laws import measure_joint, motor_effort, state_of
+from keel_gym.engines.laws import is_servo, measure_joint, motor_effort, state_of
 from keel_gym.engines.protocol import (
     CHANGED,
     DYNAMIC,
     FRESH,
-    MOTOR_POSITION,
-    MOTOR_VELOCITY,
     MOVED,
     THE_WORLD,
     VELOCITY,
@@ -168,7 +166,7 @@ def _close(
                 _add_body(account, bodies[world, slot], before[world, slot], motion[world, slot], pull, substep, dt)
         for index in range(len(links)):
             link, joint = links[index], joints[world, index]
-            servo = joint.max_force > 0.0 and (joint.motor == MOTOR_POSITION or joint.motor == MOTOR_VELOCITY)
+            servo = joint.max_force > 0.0 and is_servo(joint)
             for slot in (link.parent, link.child):
                 if tree_of[slot] >= 0 and (servo or not link.in_tree):
                     accounts[world, tree_of[slot]].driven = 1

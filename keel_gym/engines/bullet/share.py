@@ -2,8 +2,7 @@
 
 import gc
 import struct
-from functools import lru_cache, partial
-from operator import attrgetter
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -22,7 +21,6 @@ COMMON = ("revision", "base_gravity", "geometry", "links", "owners", "next_part"
 # After this much turnover a client's leak is worth the cost of moving its worlds to a new one.
 _WORN_OUT = 2000
 _push, _pose_of, _velocity_of = bullet.applyExternalForce, bullet.getBasePositionAndOrientation, bullet.getBaseVelocity
-_has_sensors = attrgetter("sensed_pairs")
 _pack_contact = struct.Struct("=4i7d").pack
 assert CONTACT.itemsize == struct.calcsize("=4i7d")
 
@@ -121,7 +119,7 @@ class Share:
                     course = None
                     if coasting_mass:
                         kick = substep / coasting_mass
-                        course = x, y, z, vx, vy, vz, fx * kick + fall_x, fy * kick + fall_y, fz * kick + fall_z
+                        course = vx, vy, vz, fx * kick + fall_x, fy * kick + fall_y, fz * kick + fall_z
                     forces.append((body, link, (fx, fy, fz), (x, y, z), course))
                 if tx or ty or tz:
                     efforts.append(partial(_twist, body, link, (tx, ty, tz), client.id))
@@ -132,14 +130,15 @@ class Share:
     def _step_client(self, client: Client, substep: float, substeps: int, tilted: bool, contacts: list[Any]) -> None:
         client.set_substep(substep)
         cid, (forces, efforts) = client.id, self._loads(client, substep, tilted)
-        sensing = [*filter(_has_sensors, client.worlds)]
+        sensing = [world for world in client.worlds if world.sensed_pairs]
         touched: set[int] = set()
         pairs: dict[Any, list[Any]] = {}  # each one's hardest point, summed force and last substep
-        for number, travel, gain in _timetable(substep, substeps):
+        for number in range(substeps):
             # A force lasts one call, and acts at a point in world coordinates, which has to follow the body.
+            travel, gain = number * substep, number * (number + 1) / 2 * substep
             for body, link, force, position, course in forces:
                 if number and course and body not in touched:
-                    x, y, z, vx, vy, vz, dx, dy, dz = course
+                    (x, y, z), (vx, vy, vz, dx, dy, dz) = position, course
                     position = x + vx * travel + dx * gain, y + vy * travel + dy * gain, z + vz * travel + dz * gain
                 elif number:
                     position = _pose_of(body, cid)[0] if link < 0 else bullet.getLinkState(body, link, 0, 0, cid)[0]
@@ -175,12 +174,6 @@ class Share:
             for body, links, offsets in world.chains:
                 for offset, state in zip(offsets, bullet.getLinkStates(body, links, 1, 1, cid)):
                     write(motion, offset, *state[0], *state[1], *state[6], *state[7])
-
-
-@lru_cache(16)
-def _timetable(substep: float, substeps: int) -> list[tuple[int, float, float]]:
-    """For each substep: its number, and how far a unit of speed, and of speed gained in each, has carried a body."""
-    return [(number, number * substep, number * (number + 1) / 2 * substep) for number in range(substeps)]
 
 
 def _twist(body: int, link: int, torque: Vec, client: int, number: int) -> None:

@@ -9,7 +9,7 @@ from keel_gym.compiled.jit import Array, Record, callback, inline, kernel, routi
 from keel_gym.compiled.jobs import job
 from keel_gym.compiled.memory import load, prefetch, record_at
 from keel_gym.compiled.vectors import ZERO, Vec, add, add_scaled, cross, dot, put, scale, sub, unit, vec
-from keel_gym.engines.laws import motor_effort, motor_gain, note_contact, spring_force
+from keel_gym.engines.laws import is_servo, motor_effort, motor_gain, note_contact, spring_force
 from keel_gym.engines.munk import library as cp
 from keel_gym.engines.munk.building import (
     DRIVE,
@@ -32,7 +32,6 @@ from keel_gym.engines.protocol import (
     HINGE,
     JOINTS_CHANGED,
     KINEMATIC,
-    MOTOR_POSITION,
     MOTOR_VELOCITY,
     MOVED,
     NEW,
@@ -139,11 +138,6 @@ def _push(body: Record, force: Vec, torque: float) -> None:
 
 
 @inline
-def _servos(joint: Record) -> bool:
-    return joint.motor == MOTOR_VELOCITY or joint.motor == MOTOR_POSITION
-
-
-@inline
 def _prefetch(spaces: Array, handles: Array, constraints: Array, kinds: Array, world: int) -> None:
     """Spaces lie scattered over the heap, and waiting for them costs about as much as stepping them."""
     prefetch(spaces[world], 640)
@@ -179,7 +173,7 @@ def _drive(kind: int, joint: Record, parent_handle: int, child_handle: int, moto
     if not motor:
         return
     wanted = joint.target if joint.motor == MOTOR_VELOCITY else motor_gain(joint, substep) * (joint.target - position)
-    record_at(motor, cp.CONSTRAINT).max_force = joint.max_force if _servos(joint) else 0.0
+    record_at(motor, cp.CONSTRAINT).max_force = joint.max_force if is_servo(joint) else 0.0
     if kind == HINGE:
         cp.motor_set_rate(motor, -wanted)
     else:
@@ -280,7 +274,7 @@ def step_worlds(
                 if link.kind != FIXED:
                     parent, child = _body_of(space, handles[world], link.parent), handles[world, link.child]
                     joint, made = joints[world, index], constraints[world, index]
-                    if _servos(joint) and not made[DRIVE]:
+                    if is_servo(joint) and not made[DRIVE]:
                         made[DRIVE] = add_motor(space, link.kind, parent, child, joint, prototypes)
                     _drive(link.kind, joint, parent, child, made[DRIVE], substep)
             arbiters.num = 0

@@ -37,7 +37,8 @@ def _in_plain_trees(links: list[tuple[int, ...]]) -> list[bool]:
         if in_tree:
             top[child] = child if parent == THE_WORLD else top.get(parent, parent)
             depth[child] = depth.get(parent, _ROOT_FREEDOMS) + _FREEDOMS[kind]
-            tangled.update([top[child]] if depth[child] > MAX_DEPTH else [])
+            if depth[child] > MAX_DEPTH:
+                tangled.add(top[child])
         elif kind != SPRING:
             tangled.update(top.get(body, body) for body in (parent, child))
     return [bool(in_tree) and top[child] not in tangled for _, _, child, in_tree in links]
