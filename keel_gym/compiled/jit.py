@@ -18,6 +18,8 @@ from numba.core import event
 from numba.extending import register_jitable
 from numba.misc.appdirs import AppDirs
 
+from keel_gym.compiled.interrupts import hold_ctrl_c_in_the_compiler
+
 F = TypeVar("F", bound=Callable[..., Any])
 Array = np.ndarray
 Record = Any
@@ -122,3 +124,4 @@ class _Announcer(event.Listener):
 
 
 event.register("numba:compile", _Announcer())
+hold_ctrl_c_in_the_compiler()
