@@ -38,7 +38,8 @@ def python(tmp_path):
 
     def run(source, timeout=240, **env):
         script = tmp_path / "script.py"
-        script.write_text(textwrap.dedent(source))
+        if not script.exists() or script.read_text() != textwrap.dedent(source):  # numba's cache goes by file time
+            script.write_text(textwrap.dedent(source))
         environment = {**os.environ, "PYTHONPATH": os.path.dirname(__file__), **env}
         done = subprocess.run(
             [sys.executable, script], cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=timeout

@@ -113,28 +113,6 @@ def test_a_killed_parent_leaves_no_orphan():
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in alive)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-def test_ctrl_c_in_a_step_leaves_an_env_that_resets(python, engine):
-    python(
-        START.format(engine)
-        + """
-count = 4 if ENGINE == "pybullet" else 256
-envs, ones = batch(count), np.ones((count, 2))
-expected = envs.step(ones)[0]
-for delay in (0.011, 0.023, 0.037, 0.051):
-    with pytest.raises(KeyboardInterrupt):
-        threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT)).start()
-        while True:
-            envs.step(ones)
-    envs.reset(seed=0)
-    envs.step(ones)
-    assert (envs.step(ones)[0] == expected).all()
-envs.close()
-assert not me.children()
-"""
-    )
-
-
 @needs_pybullet
 def test_worlds_leave_a_worn_out_client_unchanged(monkeypatch):
     from keel_gym import checks

@@ -171,11 +171,11 @@ class Batch:
             state[seeded, SEED], state[seeded, EPISODE] = seeds, episode
             view = self._restart(worlds, options, pins)
             result = self.observer.read(self.world), self.scorer.info(view)
+            self._mark_ready(worlds)
         except BaseException:
             self._simulation.ledger.counts[:] = counts
-            self._copies.undo()
+            self._undo()
             raise
-        self._mark_ready(worlds)
         return result
 
     def _seeds(self, seed: Any, worlds: np.ndarray) -> tuple[np.ndarray, Any]:
@@ -207,8 +207,12 @@ class Batch:
         return self._restart(worlds, {})
 
     def _mark_ready(self, worlds: np.ndarray) -> None:
+        self._set_waiting(np.flatnonzero(self._ended))
         self._ready[worlds] = True
-        self._all_ready = bool(self._ready.all())
+        self._all_ready = False not in self._ready
+
+    def _undo(self) -> None:
+        self._copies.undo()
         self._set_waiting(np.flatnonzero(self._ended))
 
     def _set_waiting(self, worlds: np.ndarray) -> None:
@@ -228,15 +232,15 @@ class Batch:
         recorded = ledger.steps
         try:
             step = self._advance()
+            if len(step.ended) or len(self._waiting):
+                self._ended[step.ended] = self.autoreset is not _SAME_STEP
+                self._set_waiting(step.ended)
         except BaseException:
             if ledger.steps != recorded:
                 ledger.swap()
             self._blown.clear()
-            self._copies.undo()
+            self._undo()
             raise
-        if len(step.ended) or len(self._waiting):
-            self._ended[step.ended] = self.autoreset is not _SAME_STEP
-            self._set_waiting(step.ended)
         if self._blown:
             raise self._blow_up()
         return step
@@ -308,10 +312,10 @@ class Batch:
         self._copies.save()
         try:
             self._states.restore(snapshot, worlds)
+            self._mark_ready(worlds)
         except BaseException:
-            self._copies.undo()
+            self._undo()
             raise
-        self._mark_ready(worlds)
         return self.observer.read(self.world)
 
     @property
