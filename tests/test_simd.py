@@ -118,6 +118,56 @@ def test_a_tree_is_unmoved_by_the_kind_of_its_neighbours_roots():
     assert folding_arm([0, 1, 2]) == [folding_arm([kind])[0] for kind in range(3)]
 
 
+def changed_in_mid_fall(change, worlds, odd):
+    lab = Lab("simd", worlds=True)
+    lab.floor()
+    bodies = [lab.body(index, 1, half=(0.4, 0.1), vx=2, spin=3 * index) for index in range(2)]
+    hinge = lab.joint(keel.JointType.HINGE, *bodies, parent_x=0.5, child_x=-0.5, velocity=3)
+    lab.start(worlds=worlds)
+    lab.run(0.1)
+    cls, fields = change
+    lab.world[odd].set(hinge if cls is keel.Joint3D else bodies[0], cls, **fields)
+    lab.run(1)
+    return [row.tobytes() for row in lab.world.get(bodies, lab.Transform)]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        (keel.RigidBody3D, {"mass": 3.0}),
+        (keel.RigidBody3D, {"ang_damping": 3.0}),
+        (keel.RigidBody3D, {"body_type": 2}),
+        (keel.Collider3D, {"restitution": 0.9}),
+        (keel.Collider3D, {"mask_bits": 0}),
+        (keel.Joint3D, {"upper": 0.4}),
+        (keel.Joint3D, {"motor": 1, "target": 2.0}),
+    ],
+    ids=lambda change: "-".join(change[1]),
+)
+def test_one_world_built_otherwise_among_blocks_that_are_alike(change):
+    (odd,), (usual,) = changed_in_mid_fall(change, 1, [0]), changed_in_mid_fall(change, 1, slice(0))
+    assert odd != usual
+    assert changed_in_mid_fall(change, 200, [40]) == [usual] * 40 + [odd] + [usual] * 159
+
+
+@needs_pybullet
+def test_a_branching_tree_agrees_with_pybullet():
+    results = []
+    for engine in ("simd", "pybullet"):
+        lab, hinges = Lab(engine, gravity=0, substeps=16), []
+        places = [(0, 0), (1, 0), (-1, 0), (0, 1), (2, 0), (1, -1), (0, 2)]
+        bodies = [lab.body(*place, half=(0.3, 0.2, 0.1), mass=1 + index) for index, place in enumerate(places)]
+        for child, parent in enumerate((0, 0, 0, 1, 1, 3), 1):
+            x, y = np.subtract(places[child], places[parent]) / 2
+            frame = {"parent_x": x, "parent_y": y, "child_x": -x, "child_y": -y, "axis_x": y, "axis_y": x}
+            motor = {"motor": keel.Motor.TORQUE, "target": 0.3 * (-1) ** child}
+            hinges.append(lab.joint(keel.JointType.HINGE, bodies[parent], bodies[child], **frame, **motor))
+        lab.run(0.5)
+        results.append([lab.read(hinge, "velocity") for hinge in hinges])
+    assert np.abs(results[1]).min() > 0.02
+    assert results[0] == approx(results[1], rel=0.01)
+
+
 def test_no_contact_is_dropped_for_lack_of_room():
     lab = Lab("simd")
     lab.floor()

@@ -50,12 +50,12 @@ SHAPE = record(
 in its body's frame, and it lies within `reach` of that place."""
 
 JOINT = record(
-    position=1, velocity=1, turn=4, spin=3, motor=1, target=1, max_force=1, gain=1,
+    motor=1, target=1, max_force=1, gain=1, position=1, velocity=1, turn=4, spin=3,
     parent_anchor=3, child_anchor=3, axis=3, rest=4, rest_angle=1, lower=1, upper=1,
     damping=1, stiffness=1, rest_length=1, longest_substep=1,
 )  # fmt: skip
-"""The child is turned by `turn` after `rest` in the parent's frame, and spins at `spin` there. The bridge measures
-the first four fields after each step. Motor fields change without notice."""
+"""The child is turned by `turn` after `rest` in the parent's frame, and spins at `spin` there. The four motor fields
+change without notice, and the bridge measures the next four after each step."""
 
 LINK = record(kind=np.int64, parent=np.int64, child=np.int64, in_tree=np.int64)
 """Which bodies a joint joins. Tree joints come first, each after its parent's; the rest are springs or close loops."""

@@ -100,11 +100,15 @@ def place_shape(shape: Record, body: Record, first: bool, substep: float) -> Non
 
 
 @routine
-def prepare_body(body: Record) -> None:
-    dynamic, moves = body.dynamic > 0.0, body.moves > 0.0
+def invert_masses(body: Record) -> None:
+    dynamic, (x, y, z) = body.dynamic > 0.0, body.inertia
     body.inverse_mass = where(dynamic, 1.0 / body.mass, 0.0)
-    x, y, z = body.inertia
     body.inverse_moments = choose(dynamic, (1.0 / x, 1.0 / y, 1.0 / z), nothing())
+
+
+@routine
+def start_body(body: Record) -> None:
+    moves = body.moves > 0.0
     body.inverse_inertia = diagonal(body.inverse_moments[0])  # `accelerate` turns it where the moments differ
     body.velocity, body.spin = choose(moves, body.velocity, nothing()), choose(moves, body.spin, nothing())
 

@@ -5,6 +5,7 @@ import numpy as np
 from keel_gym.compiled.threads import Threads
 from keel_gym.engines.protocol import CONTACT, FRESH, RECALLED, Engine, Tables, record
 from keel_gym.engines.simd.lanes import WIDTH
+from keel_gym.engines.simd.likeness import likeness_arrays
 from keel_gym.engines.simd.solver import NEED_MEMORY, NEED_PAIRS, NEED_ROWS, ROWS_USED, step_blocks
 from keel_gym.engines.simd.state import ROWS, WARM_START, Workspace
 from keel_gym.engines.simd.topology import plant
@@ -42,9 +43,8 @@ class SimdEngine(Engine):
             self._impulses = np.zeros(t.joints.shape, _JOINT_IMPULSES)
         self._space = Workspace(self.threads, len(t.owners), plant(t.links, len(t.owners)), self._pair_room)
         self._step = self.threads.bind(
-            step_blocks, *self._space.arrays, t.world_changes, t.changes, t.kinds, t.motion, t.bodies, t.shapes,
-            t.joints, t.owners, t.gravity, self._impulses, self._memory, self._remembered, self._done, self._needs,
-            self._rows, insist=True,
+            step_blocks, *self._space.arrays, t.world_changes, t.changes, *likeness_arrays(t), t.motion, t.owners,
+            t.gravity, self._impulses, self._memory, self._remembered, self._done, self._needs, self._rows, insist=True,
         )  # fmt: skip
         self._revision = t.revision
 

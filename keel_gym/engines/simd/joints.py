@@ -9,7 +9,6 @@ from keel_gym.engines.simd.lanes import Mask, bits, nothing, sign, splat
 from keel_gym.engines.simd.matrices import diagonal
 from keel_gym.engines.simd.response import freedom_of, member_at, mode_of
 from keel_gym.engines.simd.state import body_at, joint_at, node_at
-from keel_gym.engines.simd.trees import start_node
 
 
 @inline
@@ -57,7 +56,7 @@ def hang(work: Record, index: int, link: Record, substep: float) -> None:
     node, parent = node_at(work.nodes, member.node), node_at(work.nodes, member_at(work, link.parent).node)
     spin = add_scaled(parent.spin, joint.twist, rate)
     at_anchor = add_scaled(velocity_at(parent.velocity, parent.spin, joint.arm_a), joint.gap, rate)
-    start_node(node, b, sub(at_anchor, cross(spin, joint.arm_b)), spin)
+    node.velocity, node.spin = sub(at_anchor, cross(spin, joint.arm_b)), spin
     node.offset = sub(joint.arm_a, joint.arm_b)
     for level in range(member.own, member.depth):
         freedom = freedom_of(work, member, level)

@@ -15,14 +15,17 @@ from keel_gym.engines.simd.contacts import (
 )
 from keel_gym.engines.simd.joints import hang, solve_tree_drive, start_tree_drive, turn_hinge
 from keel_gym.engines.simd.lanes import WIDTH, from_bits
+from keel_gym.engines.simd.likeness import Builds, all_alike
 from keel_gym.engines.simd.loops import prepare_loop, pull_spring, solve_loop
 from keel_gym.engines.simd.pairs import find_pairs, merge_pairs
 from keel_gym.engines.simd.response import member_at, refresh
 from keel_gym.engines.simd.state import body_at, shape_at
 from keel_gym.engines.simd.transfer import (
-    load_block,
-    load_joints,
+    load_build,
+    load_drives,
+    load_motion,
     load_warm_starts,
+    prefetch_drives,
     prefetch_share,
     room_needed,
     store_block,
@@ -141,11 +144,10 @@ def step_blocks(
     links: Array,
     world_changes: Array,
     changes: Array,
-    kinds: Array,
+    builds: Builds,
+    model: Builds,
+    verdicts: Array,
     motion: Array,
-    bodies: Array,
-    shapes: Array,
-    joints: Array,
     owners: Array,
     gravities: Array,
     impulses: Array,
@@ -169,21 +171,26 @@ def step_blocks(
     order, moving = by_slot[seat, 0], by_slot[seat, 1]
     lists, room = (pair_lists[seat, 0], pair_lists[seat, 1]), found.shape[1]
     needs, rows, cramped = needs_by_seat[seat], rows_by_seat[seat], 0
+    (kinds, bodies, shapes, joints), alike = builds, False
     for block in range(start, stop):
         if again and done[block]:
             continue
         first = block * WIDTH
         count, known, current = min(WIDTH, len(kinds) - first), 0, 0
-        gravity = load_block(work, first, count, kinds, motion, bodies, shapes, gravities, moving, substep)
-        if len(links):
-            load_joints(work, first, count, joints, impulses, world_changes)
+        held_model, alike = alike, all_alike(builds, model, verdicts, world_changes, changes, first, count)
+        if not (held_model and alike):
+            load_build(work, first, count, builds, moving, substep)
             wake_roots(work, trees, moving)
+        gravity = load_motion(work, first, count, motion, gravities, moving)
+        if len(links):
+            load_drives(work, first, count, joints, impulses, world_changes)
         for number in range(substeps):
             prefetch_share(motion, first + WIDTH, number, substeps)
             for slot in range(len(owners)):
                 if moving[slot]:
                     accelerate(body_at(work.bodies, slot), gravity, not member_at(work, slot).in_tree, substep)
-            prefetch_share(shapes, first + WIDTH, number, substeps)
+            if not alike:
+                prefetch_share(shapes, first + WIDTH, number, substeps)
             for slot in range(len(owners)):
                 if number == 0 or moving[owners[slot]]:
                     place_shape(shape_at(work.shapes, slot), body_at(work.bodies, owners[slot]), number == 0, substep)
@@ -198,8 +205,11 @@ def step_blocks(
                 break
             if number == 0 and known:
                 load_warm_starts(work, first, count, lists[current], known, memory, remembered, changes, world_changes)
-            prefetch_share(bodies, first + WIDTH, number, substeps)
-            prefetch_share(joints, first + WIDTH, number, substeps)
+            if alike:
+                prefetch_drives(joints, first + WIDTH, number, substeps)
+            else:
+                prefetch_share(bodies, first + WIDTH, number, substeps)
+                prefetch_share(joints, first + WIDTH, number, substeps)
             prefetch_share(impulses, first + WIDTH, number, substeps)
             if known:
                 prefetch_share(memory, first + WIDTH, number, substeps)

@@ -55,9 +55,10 @@ pair_at, PAIR_SIZE = struct(**_PAIR)
 point_at, POINT_SIZE = struct(**_POINT)
 joint_at, JOINT_SIZE = struct(**_JOINT)
 row_at, ROW_SIZE = struct(linear=3, turn_a=3, turn_b=3, spin_a=3, spin_b=3, give=1, mass=1, error=1)
-# A body in a tree: a motion that its joints allow, where it is from its parent, and the momentum and the inertia of
-# all that hangs from it. `mixed` takes a spin to an impulse.
-node_at, NODE_SIZE = struct(velocity=3, spin=3, offset=3, impulse=3, twist=3, sliding=9, mixed=9, turning=9)
+# A body in a tree: a motion that its joints allow, and where it is from its parent.
+node_at, NODE_SIZE = struct(velocity=3, spin=3, offset=3)
+# The momentum and the inertia of all that hangs from a body. `mixed` takes a spin to an impulse.
+burden_at, BURDEN_SIZE = struct(impulse=3, twist=3, sliding=9, mixed=9, turning=9)
 # One way that a joint can move its child, how it yields by the parent's motion, and one over its inertia.
 freedom_at, FREEDOM_SIZE = struct(velocity=3, spin=3, by_velocity=3, by_spin=3, ease=1, speed=1)
 # A body's motion, and its hinge's or slider's, at a unit speed of one freedom.
@@ -71,8 +72,8 @@ JOINT_IMPULSES = offsets(**_JOINT)["impulses"]
 
 WORK = record(
     bodies=np.int64, shapes=np.int64, pairs=np.int64, points=np.int64, joints=np.int64, rows=np.int64,
-    touches=np.int64, least_give=np.int64, nodes=np.int64, freedoms=np.int64, modes=np.int64, levers=np.int64,
-    sways=np.int64, members=np.int64, most_sways=np.int64,
+    touches=np.int64, least_give=np.int64, nodes=np.int64, burdens=np.int64, freedoms=np.int64, modes=np.int64,
+    levers=np.int64, sways=np.int64, members=np.int64, most_sways=np.int64,
 )  # fmt: skip
 """The address of each array of structs, and how many sways a pair has room for."""
 
@@ -108,6 +109,7 @@ class Workspace:
             "touches": POINTS * TOUCH_SIZE,
             "least_give": BYTES,  # one over the mass of all dynamic bodies
             "nodes": len(forest.order) * NODE_SIZE,
+            "burdens": len(forest.order) * BURDEN_SIZE,
             "freedoms": forest.freedoms * FREEDOM_SIZE,
             "modes": forest.modes * MODE_SIZE,
             "levers": pairs * POINTS * sways * LEVER_SIZE,

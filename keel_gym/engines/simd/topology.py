@@ -13,11 +13,12 @@ _FREEDOMS = {HINGE: 1, SLIDER: 1, FIXED: 0, BALL: 3}
 
 MEMBER = record(
     in_tree=np.int64, parent=np.int64, node=np.int64, modes=np.int64, start=np.int64, own=np.int64, depth=np.int64,
-    path=(np.int64, MAX_DEPTH), driven=np.int64,
+    path=(np.int64, MAX_DEPTH), driven=np.int64, burden=np.int64, bears=np.int64,
 )  # fmt: skip
 """A body's place in a tree. `path[:depth]` lists the freedoms that move it, from the root's on, and those from `own`
 on are its joint's. It has a mode for each, from `modes` on. A block whose root is still begins at `start`.
-`driven` is whether its joint has a motor or a limit in any lane."""
+`driven` is whether its joint has a motor or a limit in any lane. A body that `bears` others shares its `burden` with
+its last child, so that a whole chain needs only one, which stays in the cache."""
 
 
 class Forest(NamedTuple):
@@ -56,11 +57,15 @@ def plant(links: np.ndarray, slots: int) -> Forest:
         inherited = paths.get(parent, [])
         path = [*inherited, *range(freedoms, freedoms + count)]
         padded = path + [0] * (MAX_DEPTH - len(path))
-        members[slot] = 1, parent, len(paths), modes, 0, len(inherited), len(path), padded, 0
+        members[slot] = 1, parent, len(paths), modes, 0, len(inherited), len(path), padded, 0, len(paths), 0
         paths[slot], freedoms, modes = path, freedoms + count, modes + len(path)
 
     for kind, parent, child, _ in links[links["in_tree"] != 0].tolist():
         if parent not in paths:
             join(parent, -1, 0 if parent == slots else _ROOT_FREEDOMS)
         join(child, parent, _FREEDOMS[kind])
+    last_child = {int(members["parent"][slot]): slot for slot in paths}
+    for slot in paths:
+        if slot in last_child:
+            members["bears"][slot], members["burden"][last_child[slot]] = 1, members["burden"][slot]
     return Forest(members, np.array(list(paths), np.int64), links, freedoms, modes)

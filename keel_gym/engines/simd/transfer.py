@@ -8,8 +8,9 @@ from keel_gym.compiled.jit import Array, Record, inline, routine
 from keel_gym.compiled.memory import address_in, address_of, load, prefetch, store
 from keel_gym.compiled.vectors import Vec, unrotate
 from keel_gym.engines.protocol import DYNAMIC, FRESH, KINEMATIC, NEW, RECALLED
-from keel_gym.engines.simd.bodies import fix_body, prepare_body
+from keel_gym.engines.simd.bodies import fix_body, invert_masses, start_body
 from keel_gym.engines.simd.lanes import BYTES, WIDTH, bits, from_bits, gather, nothing, splat, where
+from keel_gym.engines.simd.likeness import Builds
 from keel_gym.engines.simd.state import (
     BODY_KEPT,
     BODY_MASS,
@@ -28,6 +29,7 @@ from keel_gym.engines.simd.state import (
 )
 
 _STATE_WORDS = 14  # a motion record up to its force
+_DRIVE_WORDS = 5  # a joint record up to its velocity
 
 
 @routine
@@ -52,6 +54,14 @@ def prefetch_share(table: Array, first: int, share: int, shares: int) -> None:
 
 
 @inline
+def prefetch_drives(joints: Array, first: int, share: int, shares: int) -> None:
+    for world in range(first + share, first + WIDTH, shares):
+        for index in range(joints.shape[1]):
+            prefetch(address_in(joints, world, index), 8)
+            prefetch(address_in(joints, world, index) + 8 * (_DRIVE_WORDS - 1), 8)
+
+
+@inline
 def _word(address: int, word: int, lane: int) -> int:
     return address + word * BYTES + 8 * lane
 
@@ -62,21 +72,11 @@ def _forgets(world_changes: Array, world: int) -> bool:
 
 
 @routine
-def load_block(
-    work: Record,
-    first: int,
-    count: int,
-    kinds: Array,
-    motion: Array,
-    bodies: Array,
-    shapes: Array,
-    gravity: Array,
-    moving: Array,
-    substep: float,
-) -> Vec:
-    """Returns the lanes' gravity. `moving` gets 1 for each body that moves in some lane."""
-    slots, mass = kinds.shape[1], splat(0.0)
-    for slot in range(slots):
+def load_build(work: Record, first: int, count: int, builds: Builds, moving: Array, substep: float) -> None:
+    """All that a step leaves as it is. `moving` gets 1 for each body that moves in some lane."""
+    kinds, bodies, shapes, joints = builds
+    mass = splat(0.0)
+    for slot in range(kinds.shape[1]):
         dynamic = moves = 0
         for lane in range(WIDTH):
             kind = kinds[first + min(lane, count - 1), slot]
@@ -85,9 +85,7 @@ def load_block(
         body, address = body_at(work.bodies, slot), work.bodies + slot * BODY_SIZE
         moving[slot] = moves != 0
         _load(shapes, first, count, slot, shapes.itemsize // 8, work.shapes + slot * SHAPE_SIZE)
-        _load(motion, first, count, slot, motion.itemsize // 8 if moves else 8, address)
         if not moves:
-            fix_body(body)
             continue
         _load(bodies, first, count, slot, bodies.itemsize // 8, address + BODY_MASS)
         body.dynamic, body.moves = where(from_bits(dynamic), 1.0, 0.0), where(from_bits(moves), 1.0, 0.0)
@@ -96,9 +94,25 @@ def load_block(
             own = bodies[first + min(lane, count - 1), slot]
             store(_word(address + BODY_KEPT, 0, lane), math.exp(-own.damping * substep))
             store(_word(address + BODY_KEPT, 1, lane), math.exp(-own.spin_damping * substep))
-        prepare_body(body)
+        invert_masses(body)
         mass += where(from_bits(dynamic), body.mass, 0.0)
     value_at(work.least_give, 0).value = 1.0 / mass
+    for index in range(joints.shape[1]):
+        _load(joints, first, count, index, joints.itemsize // 8, work.joints + index * JOINT_SIZE)
+        joint = joint_at(work.joints, index)
+        joint.childs_axis = unrotate(joint.rest, joint.axis)
+
+
+@routine
+def load_motion(work: Record, first: int, count: int, motion: Array, gravity: Array, moving: Array) -> Vec:
+    """Returns the lanes' gravity."""
+    slots = motion.shape[1]
+    for slot in range(slots):
+        _load(motion, first, count, slot, motion.itemsize // 8 if moving[slot] else 8, work.bodies + slot * BODY_SIZE)
+        if moving[slot]:
+            start_body(body_at(work.bodies, slot))
+        else:
+            fix_body(body_at(work.bodies, slot))
     the_world = body_at(work.bodies, slots)
     the_world.position, the_world.orientation = nothing(), (*nothing(), splat(1.0))
     fix_body(the_world)
@@ -109,19 +123,17 @@ def load_block(
 
 
 @routine
-def load_joints(work: Record, first: int, count: int, joints: Array, impulses: Array, world_changes: Array) -> None:
+def load_drives(work: Record, first: int, count: int, joints: Array, impulses: Array, world_changes: Array) -> None:
     forgetting = 0
     for lane in range(WIDTH):
         forgetting |= _forgets(world_changes, first + min(lane, count - 1)) << lane
     for index in range(joints.shape[1]):
         address = work.joints + index * JOINT_SIZE
-        _load(joints, first, count, index, joints.itemsize // 8, address)
+        _load(joints, first, count, index, _DRIVE_WORDS, address)
         _load(impulses, first, count, index, ROWS + 2, address + JOINT_IMPULSES)
-        for number in range(ROWS + 2):
+        for number in range(ROWS + 2 if forgetting else 0):
             impulse = value_at(address + JOINT_IMPULSES, number)
             impulse.value = where(from_bits(forgetting), 0.0, impulse.value)
-        joint = joint_at(work.joints, index)
-        joint.childs_axis = unrotate(joint.rest, joint.axis)
 
 
 @routine

@@ -6,12 +6,14 @@ each other, so each has a speed of its own, and no impulse can pull a joint apar
 """
 
 from keel_gym.compiled.jit import Array, Record, inline, routine
-from keel_gym.compiled.vectors import Vec, add, add_scaled, cross, dot, from_frame, into_frame, scale, sub
+from keel_gym.compiled.vectors import Basis, Vec, add, add_scaled, cross, dot, from_frame, into_frame, scale, sub
 from keel_gym.engines.simd.bodies import velocity_at
 from keel_gym.engines.simd.lanes import nothing, splat, where
 from keel_gym.engines.simd.matrices import add_outer, crossing, diagonal, plus, swept, tensor, transposed
 from keel_gym.engines.simd.response import freedom_of, member_at, mode_of, power
-from keel_gym.engines.simd.state import body_at, node_at
+from keel_gym.engines.simd.state import body_at, burden_at, node_at
+
+_Burden = tuple[Vec, Vec, Basis, Basis, Basis]
 
 
 @routine
@@ -25,59 +27,65 @@ def wake_roots(work: Record, order: Array, moving: Array) -> None:
             member.start = 0 if moving[slot] else member.depth
 
 
-@inline
-def start_node(node: Record, body: Record, velocity: Vec, spin: Vec) -> None:
-    """Given one motion that the joints allow, note the momentum that the body has beyond it."""
-    inertia = tensor(body.orientation, body.inertia)
-    node.velocity, node.spin = velocity, spin
-    node.sliding, node.mixed, node.turning = diagonal(body.mass), diagonal(0.0), inertia
-    node.impulse, node.twist = scale(sub(body.velocity, velocity), body.mass), from_frame(inertia, sub(body.spin, spin))
-
-
 @routine
 def start_root(work: Record, slot: int) -> None:
     member, body = member_at(work, slot), body_at(work.bodies, slot)
     node, axes = node_at(work.nodes, member.node), diagonal(1.0)
     node.velocity, node.spin = body.velocity, body.spin
     if member.start < member.depth:
-        start_node(node, body, body.velocity, body.spin)
         for axis in range(3):
             along, about = freedom_of(work, member, axis), freedom_of(work, member, 3 + axis)
             along.velocity, along.spin, about.velocity, about.spin = axes[axis], nothing(), nothing(), axes[axis]
 
 
+@inline
+def _read(stored: Record) -> _Burden:
+    return stored.impulse, stored.twist, stored.sliding, stored.mixed, stored.turning
+
+
+@inline
+def _together(a: _Burden, b: _Burden) -> _Burden:
+    return add(a[0], b[0]), add(a[1], b[1]), plus(a[2], b[2]), plus(a[3], b[3]), plus(a[4], b[4])
+
+
+@inline
+def _own_burden(node: Record, body: Record) -> _Burden:
+    """A body's inertia, and the momentum that it has beyond its node's motion."""
+    inertia = tensor(body.orientation, body.inertia)
+    impulse, twist = scale(sub(body.velocity, node.velocity), body.mass), from_frame(inertia, sub(body.spin, node.spin))
+    return impulse, twist, diagonal(body.mass), diagonal(0.0), inertia
+
+
 @routine
 def _condense(work: Record, slot: int) -> None:
     """Give each of a body's freedoms its share of the momentum, and hand the parent what its joint passes on."""
-    member = member_at(work, slot)
-    node, dynamic = node_at(work.nodes, member.node), body_at(work.bodies, slot).dynamic > 0.0
-    carried = member.parent >= 0 and member.start < member.own
+    member, body = member_at(work, slot), body_at(work.bodies, slot)
+    if member.start >= member.depth:
+        return
+    node, carried = node_at(work.nodes, member.node), member.parent >= 0 and member.start < member.own
+    burden = _own_burden(node, body)
+    if member.bears:
+        burden = _together(burden, _read(burden_at(work.burdens, member.burden)))
+    impulse, twist, sliding, mixed, turning = burden
     for level in range(member.depth - 1, max(member.own, member.start) - 1, -1):
         freedom = freedom_of(work, member, level)
-        force = add(from_frame(node.sliding, freedom.velocity), from_frame(node.mixed, freedom.spin))
-        torque = add(into_frame(node.mixed, freedom.velocity), from_frame(node.turning, freedom.spin))
-        ease = where(dynamic, 1.0 / power(freedom, force, torque), 0.0)
-        speed, by_velocity, by_spin = (
-            ease * power(freedom, node.impulse, node.twist),
-            scale(force, -ease),
-            scale(torque, -ease),
-        )
+        force = add(from_frame(sliding, freedom.velocity), from_frame(mixed, freedom.spin))
+        torque = add(into_frame(mixed, freedom.velocity), from_frame(turning, freedom.spin))
+        ease = where(body.dynamic > 0.0, 1.0 / power(freedom, force, torque), 0.0)
+        speed, by_velocity, by_spin = ease * power(freedom, impulse, twist), scale(force, -ease), scale(torque, -ease)
         freedom.ease, freedom.speed, freedom.by_velocity, freedom.by_spin = ease, speed, by_velocity, by_spin
         if carried or level > member.own:
-            node.impulse, node.twist = add_scaled(node.impulse, force, -speed), add_scaled(node.twist, torque, -speed)
-            node.sliding, node.mixed = (
-                add_outer(node.sliding, force, by_velocity),
-                add_outer(node.mixed, force, by_spin),
-            )
-            node.turning = add_outer(node.turning, torque, by_spin)
+            impulse, twist = add_scaled(impulse, force, -speed), add_scaled(twist, torque, -speed)
+            sliding, mixed = add_outer(sliding, force, by_velocity), add_outer(mixed, force, by_spin)
+            turning = add_outer(turning, torque, by_spin)
     if carried:
-        parent, offset = node_at(work.nodes, member_at(work, member.parent).node), node.offset
-        parent.impulse = add(parent.impulse, node.impulse)
-        parent.twist = add(parent.twist, add(node.twist, cross(offset, node.impulse)))
-        mixed = plus(node.mixed, swept(node.sliding, offset))
-        levered = plus(transposed(crossing(offset, node.mixed)), crossing(offset, mixed))
-        parent.turning = plus(parent.turning, plus(node.turning, levered))
-        parent.sliding, parent.mixed = plus(parent.sliding, node.sliding), plus(parent.mixed, mixed)
+        place, offset = member_at(work, member.parent).burden, node.offset
+        stored, shifted = burden_at(work.burdens, place), plus(mixed, swept(sliding, offset))
+        levered = plus(transposed(crossing(offset, mixed)), crossing(offset, shifted))
+        burden = impulse, add(twist, cross(offset, impulse)), sliding, shifted, plus(turning, levered)
+        if place != member.burden:  # the last child has been here already
+            burden = _together(_read(stored), burden)
+        stored.impulse, stored.twist, stored.sliding, stored.mixed, stored.turning = burden
 
 
 @routine
