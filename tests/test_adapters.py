@@ -77,6 +77,20 @@ def test_a_step_that_fails_late_did_not_happen(failure, error, match):
     assert difference(envs.step(PUSH), twin.step(PUSH)) is None
 
 
+def test_a_batch_too_large_for_the_cache_is_undone_too(monkeypatch):
+    envs = gymnasium.make_vec("keel/Hopper-v0", 3001, engine="simd")
+    envs.reset(seed=0)
+    envs.step(envs.action_space.sample())
+    before = envs.get_state()
+    monkeypatch.setattr(type(envs.task), "terminated", lambda *_: None)
+    with pytest.raises(keel.TaskError):
+        envs.step(envs.action_space.sample())
+    after = envs.get_state().arrays
+    changed = {key for key, array in before.arrays.items() if difference(array, after[key]) is not None}
+    assert changed <= {"engine/joints", "physics/orientation"}  # warm starts, and the last bit of a cached turn
+    envs.close()
+
+
 def test_order_and_keywords():
     envs = gymnasium.make_vec(variant(), 2, autoreset_mode="Disabled", max_episode_steps=1)
     with pytest.raises(ResetNeeded, match="call reset"):

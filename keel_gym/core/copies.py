@@ -4,17 +4,22 @@ import numpy as np
 
 from keel_gym.compiled.jit import Array
 from keel_gym.compiled.jobs import job
-from keel_gym.compiled.memory import copy_bytes
+from keel_gym.compiled.memory import copy_bytes, stream_bytes
 from keel_gym.ecs.storage import Column, Store
 from keel_gym.engines.protocol import NEW
 from keel_gym.physics.simulation import Simulation
 
+_PAST_THE_CACHE = 8_000_000  # bytes; a larger undo copy would only push out the state that the step is about to use
+
 
 @job
-def _copy_worlds(plan: Array, seat: int, start: int, stop: int) -> int:
+def _copy_worlds(plan: Array, large: bool, seat: int, start: int, stop: int) -> int:
     for row in range(len(plan)):
         target, source, size = plan[row, 0], plan[row, 1], plan[row, 2]
-        copy_bytes(target + start * size, source + start * size, (stop - start) * size)
+        if large:
+            stream_bytes(target + start * size, source + start * size, (stop - start) * size)
+        else:
+            copy_bytes(target + start * size, source + start * size, (stop - start) * size)
     return 0
 
 
@@ -95,5 +100,6 @@ class Copies:
         backups = [*self._backups, (tables.motion, self._motion), (tables.changes, self._changes)]
         backups += [(column.data, backup) for column, backup in self._columns.items()]
         threads = self._simulation.threads
-        self._save = threads.bind(_copy_worlds, _plan([(backup, array) for array, backup in backups]))
+        large = sum(backup.nbytes for _, backup in backups) > _PAST_THE_CACHE
+        self._save = threads.bind(_copy_worlds, _plan([(backup, array) for array, backup in backups]), large)
         self._restart = threads.bind(_fill_worlds, _plan(self._nominal))

@@ -193,10 +193,14 @@ def push_joints(
 
     With `verbatim`, the bodies' states come from a snapshot and stand as they are.
     """
-    for world in worlds[start:stop]:
+    for number in range(start, stop):
+        world, ahead = worlds[number], worlds[min(number + 2 * _LOOK_AHEAD, stop - 1)]
         if not edited[world]:
             continue
         for index in range(len(links)):
+            if joint_marks[ahead, index]:
+                prefetch(address_in(joints, ahead, index), 96)
+                prefetch(address_in(joint_seen, ahead, index), 96)
             link, joint, fields = links[index], joints[world, index], joint_seen[world, index]
             own, on_child = joint_marks[world, index], marks[world, link.child]
             on_parent = marks[world, link.parent] if link.parent >= 0 else 0
@@ -278,7 +282,11 @@ def pull_joints(
             prefetch(address_in(motion, world + _LOOK_AHEAD, link.child), 128)
             if link.kind != FIXED:
                 parent, child = state_of(motion, world, link.parent), state_of(motion, world, link.child)
-                measure_joint(joint, link.kind, parent, child, fields.position + fields.velocity * dt, planar)
+                near = fields.position + fields.velocity * dt
+                if link.kind == HINGE:  # given as a constant, so that the compiler drops the anchors' gap
+                    measure_joint(joint, HINGE, parent, child, near, planar)
+                else:
+                    measure_joint(joint, link.kind, parent, child, near, planar)
                 if dt > 0.0:
                     _publish(joint, fields, joint_places[index], world)
                 else:

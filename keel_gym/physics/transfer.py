@@ -66,13 +66,17 @@ def read_column(
 ) -> int:
     """Note what differs from `seen`, and return all marks made. A bad value's fault is its rule's index plus one."""
     all_marks = 0
-    for world in worlds[start:stop]:
+    for number in range(start, stop):
+        world, ahead = worlds[number], worlds[min(number + _LOOK_AHEAD, stop - 1)]
         for row in range(len(slots)):
             slot, first = slots[row], address + world * stride + row * row_size
             if slot < 0:
                 continue
             for index in range(len(rules)):
                 rule = rules[index]
+                if ahead != world:
+                    prefetch(first + (ahead - world) * stride + rule.offset, 8)
+                    prefetch(address_in(seen, ahead, slot) + 8 * rule.word, 8)
                 value = read_number(first + rule.offset, rule.kind)
                 if value != seen[world, slot, rule.word]:
                     if not rule.low <= value <= rule.high:

@@ -8,7 +8,7 @@ import numpy as np
 
 from keel_gym.compiled.jit import Array, Record, inline
 from keel_gym.compiled.jobs import job
-from keel_gym.compiled.memory import BOOL, address_of, copy_bytes, kind_of, prefetch, read_number
+from keel_gym.compiled.memory import BOOL, FLOAT64, address_of, copy_bytes, kind_of, load, prefetch, read_number
 from keel_gym.compiled.threads import Threads
 from keel_gym.engines.protocol import record
 from keel_gym.errors import TaskError
@@ -37,14 +37,21 @@ def _gather(cells: Array, worlds: Array, out: Array, seat: int, start: int, stop
     sound = True
     for first in range(start, stop, _RUN):
         for number in range(len(cells)):
-            cell = cells[number]
-            alive, alive_stride, factor, column = cell.alive, cell.alive_stride, cell.factor, cell.column
-            for index in range(first, min(first + _RUN, stop)):
-                value = _value(cell, worlds[index]) * factor
-                if alive and not read_number(alive + worlds[index] * alive_stride, BOOL):
+            cell, run = cells[number], worlds[first : min(first + _RUN, stop)]
+            address, stride, factor, column = cell.value, cell.value_stride, cell.factor, out[first:, cell.column]
+            ahead = (worlds[min(first + _RUN, stop - 1)] - run[0]) * stride
+            if cell.kind == FLOAT64 and not cell.alive and not cell.origin:
+                for index in range(len(run)):
+                    prefetch(address + run[index] * stride + ahead, 8)
+                    value = column[index] = load(address + run[index] * stride, np.float64) * factor
+                    sound &= abs(value) <= BOUND
+                continue
+            for index in range(len(run)):
+                value = _value(cell, run[index]) * factor
+                if cell.alive and not read_number(cell.alive + run[index] * cell.alive_stride, BOOL):
                     value = 0.0
                 sound &= abs(value) <= BOUND
-                out[index, column] = value
+                column[index] = value
     return int(not sound)
 
 
