@@ -80,22 +80,25 @@ class Threads:
         launch, head = bind(job, self._board.ctypes.data, pack(fixed)), self._board.reshape(-1).data
         if self.limit == 1:
             return lambda count, *rest: launch(1, 1, count, rest)
-        last = [0.0] * 33  # the seconds that one thread would have taken last time, by the count's number of digits
-        insist, untimed = insist and self.workers is not None, 0
+        # By the count's number of digits: the seconds that one thread would have taken last time, and the calls to come
+        # that trust that. Those wake nobody, and leave it to the helpers that are polling to take their parts.
+        last, untimed = [0.0] * 33, [0] * 33
+        insist = insist and self.workers is not None
 
         def call(count: int, *rest: Any) -> int:
-            nonlocal untimed
-            if untimed and self._engaged == 1:
-                untimed -= 1
-                return launch(1, 1, count, rest)
-            seconds = last[count.bit_length()]
+            size = count.bit_length()
+            seconds = last[size]
+            if untimed[size]:
+                untimed[size] -= 1
+                seats = self._engaged
+                return launch(seats if seats == 1 else min(seats, int(seconds / _WORTH_SHARING)), 1, count, rest)
             seats = self._muster(count, seconds, insist)
             started = perf_counter()
             flags = launch(seats, min(1 + int(seconds / (seats * _WORTH_CUTTING)), 64), count, rest)
             spent = (perf_counter() - started) * (1 if seats == 1 else count / max(head[DONE_BY_CALLER], count / seats))
             # One slow call, such as the one that compiles, must not wake every thread.
-            last[count.bit_length()] = min(spent, 2 * seconds + _WORTH_A_THREAD)
-            untimed = 0 if insist or spent > _WORTH_A_THREAD / 2 else _UNTIMED_CALLS
+            last[size] = min(spent, 2 * seconds + _WORTH_A_THREAD)
+            untimed[size] = 0 if insist or spent > _WORTH_A_THREAD else _UNTIMED_CALLS
             return flags
 
         return call
