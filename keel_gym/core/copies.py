@@ -34,7 +34,8 @@ def _fill_worlds(plan: Array, worlds: Array, seat: int, start: int, stop: int) -
 
 def _plan(pairs: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     """For each target and source, their addresses and the bytes in a world."""
-    return np.array([(to.ctypes.data, of.ctypes.data, to[:1].nbytes) for to, of in pairs if to.nbytes], np.int64)
+    rows = [(to.ctypes.data, of.ctypes.data, to[:1].nbytes) for to, of in pairs if to.nbytes]
+    return np.array(rows, np.int64).reshape(-1, 3)
 
 
 class Copies:
@@ -51,7 +52,9 @@ class Copies:
         self._nominal += [(array, np.zeros_like(array[:1])) for array in zeroed]
         self._backups = [(array, array.copy()) for array in (*zeroed, *kept)]
         self._motion, self._changes = simulation.tables.motion.copy(), simulation.tables.changes.copy()
-        self._pending: dict[str, np.ndarray] = {}
+        pending = simulation.layout.pending
+        self._pending, self._waiting = np.empty_like(pending), False
+        self._save_pending = simulation.threads.bind(_copy_worlds, _plan([(self._pending, pending)]), False)
         self._columns: dict[Column, np.ndarray] = {}
         self._first_rows = {column: column.data[:1].copy() for column in columns}
         self._quiet = {column: column.revision for column in columns}
@@ -67,7 +70,9 @@ class Copies:
     def save(self) -> None:
         self._notice_writes()
         self._save(self._store.num_worlds)
-        self._pending = {"pending": self._simulation.layout.pending.copy()} if self._simulation.mirror.waiting else {}
+        self._waiting = self._simulation.mirror.waiting
+        if self._waiting:
+            self._save_pending(self._store.num_worlds)
 
     def undo(self) -> None:
         """Go back to the last `save`. The engine starts again from there, with fresh contact caches."""
@@ -79,9 +84,8 @@ class Copies:
             column.revision += 1
         self._store.writes += 1
         self._simulation.mirror.restarting = None
-        self._simulation.restore(
-            self._simulation.mirror.everywhere, {"motion": self._motion, **self._pending}, self._changes & NEW
-        )
+        exact = {"motion": self._motion} | ({"pending": self._pending} if self._waiting else {})
+        self._simulation.restore(self._simulation.mirror.everywhere, exact, self._changes & NEW)
 
     def _notice_writes(self) -> None:
         if self._writes == self._store.writes:
