@@ -58,6 +58,24 @@ def test_a_batch_wide_enough_to_share_every_job_is_the_same_on_any_threads(name,
     assert runs[0] == runs[1]
 
 
+def test_writes_to_a_few_worlds_of_many_all_reach_the_physics():
+    runs = []
+    for count in (12, 100):  # the wider batch reads only the worlds that were written
+        envs, seen = gymnasium.make_vec("keel/Forage-v0", count, max_episode_steps=50), []
+        observation, _ = envs.reset(seed=0)
+        for step in range(120):
+            envs.world[step % 12].set("forager", keel.Transform2D, x=0.0)
+            envs.world[[3, step % 3]].set("thorns", keel.Collider2D, radius=0.1 + step / 400)
+            if step % 7 == 0:
+                envs.world.set("forager", keel.Transform2D, y=1.0)
+            observation, reward, *_ = envs.step(envs.task.baseline(observation))
+            seen.append(np.column_stack([observation, reward])[:12])
+        runs.append(np.array(seen))
+        envs.close()
+    assert (runs[0][..., -1] > 0).sum() > 30
+    assert runs[0].tobytes() == runs[1].tobytes()
+
+
 def test_the_first_bad_world_is_named_whichever_thread_finds_it():
     envs = gymnasium.make_vec("keel/FallingSphere-v0", 5000, engine="simd", workers=3)
     envs.reset(seed=0)

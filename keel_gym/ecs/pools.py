@@ -47,9 +47,9 @@ def revive(store: Store, worlds: np.ndarray, pool: str, components: tuple[Any, .
     place = worlds, rows[chosen]
     for cls, rows_of_values in values.items():
         archetype.columns[cls].data[place] = rows_of_values
-        archetype.columns[cls].revision += 1
+        archetype.columns[cls].wrote(None, worlds)
     status.fields["alive"][place] = True
     status.fields["generation"][place] += 1
-    status.revision += 1
+    status.wrote(None, worlds)
     store.writes += 1
     return chosen

@@ -9,6 +9,8 @@ import numpy as np
 from keel_gym.ecs.component import Schema, schema_of
 from keel_gym.errors import suggest
 
+_MANY_WORLDS = 64  # fewer are quicker to compare than to keep track of
+
 
 class Column:
     """One component of one archetype: a structured array of (worlds, capacity), or a list of instances."""
@@ -23,18 +25,24 @@ class Column:
         # How many of the revisions named their fields, and every field that one has named.
         self.named = 0
         self.named_fields: frozenset[str] = frozenset()
+        # How many of them named their worlds. `stamps` holds the last such revision for each world.
+        self.placed = 0
         self.adopt(np.zeros((1, 0), schema.dtype))
 
     def adopt(self, data: np.ndarray) -> None:
-        self.data = data
+        self.data, self.stamps = data, np.zeros(len(data), np.int64)
         self.fields = {name: data[name] for name in data.dtype.names or ()}
 
-    def wrote(self, fields: Iterable[str]) -> None:
-        """Count a write, in a way that lets watchers skip the fields that nobody writes."""
+    def wrote(self, fields: Iterable[str] | None, worlds: Any = ...) -> None:
+        """Count a write, in a way that lets watchers skip the fields that nobody writes, and the other worlds."""
         self.revision += 1
-        self.named += 1
-        if not self.named_fields.issuperset(fields):
-            self.named_fields = self.named_fields.union(fields)
+        if fields is not None:
+            self.named += 1
+            if not self.named_fields.issuperset(fields):
+                self.named_fields = self.named_fields.union(fields)
+        if worlds is not ... and len(self.stamps) >= _MANY_WORLDS:
+            self.stamps[worlds] = self.revision
+            self.placed += 1
 
     def extend(self, start: int, rows: Any) -> None:
         if not self.numeric:

@@ -250,7 +250,7 @@ class World:
             for name, value in fields.items():
                 setattr(column.items[row], name, value)
         if self.store.fixed:
-            column.wrote(fields)
+            column.wrote(fields, self.selection)
         else:  # one world has little to compare, and sets are many
             column.revision += 1
         self.store.writes += 1
@@ -264,7 +264,7 @@ class World:
             for name, value in values.items():
                 share = value if len(runs) == 1 else np.broadcast_to(value, shape)[..., start : start + len(rows)]
                 column.fields[name][self._grid(rows)] = share
-            column.wrote(fields)
+            column.wrote(fields, self.selection)
             start += len(rows)
 
     def _rows(self, column: Column, rows: Any) -> np.ndarray:

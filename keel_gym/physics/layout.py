@@ -52,8 +52,9 @@ class Watch:
     entities: list[int]
     slots: np.ndarray
     of_joints: bool = False
-    revision: int = -1
-    named: int = 0  # these two are the column's when it was last read
+    revision: int = -1  # these three are the column's when it was last read
+    named: int = 0
+    placed: int = 0
     readers: dict[frozenset[str] | None, Any] = dataclasses.field(default_factory=dict)
 
 

@@ -1,5 +1,6 @@
 """Keeping an engine's tables in step with a world's columns."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -114,14 +115,16 @@ class Mirror:
         for watch in self.layout.watches:
             column = watch.column
             if column.lent or column.revision != watch.revision:
-                all_named = not column.lent and column.revision - column.named == watch.revision - watch.named
-                fields = column.named_fields if all_named else None
+                writes = math.inf if column.lent else column.revision - watch.revision
+                fields = column.named_fields if column.named - watch.named == writes else None
                 rules, read = watch.readers.get(fields) or self._reader(watch, fields)
-                marks = read(len(worlds), worlds)
+                all_placed = column.placed - watch.placed == writes and self.restarting is None
+                written = np.flatnonzero(column.stamps > watch.revision) if all_placed else worlds
+                marks = read(len(written), written)
                 self._unpushed |= marks & ~faults.NOTED
                 if marks & faults.NOTED:
                     raise self._bad_value(watch, rules)
-                watch.revision, watch.named = column.revision, column.named
+                watch.revision, watch.named, watch.placed = column.revision, column.named, column.placed
                 self._lent |= column.lent
 
     def _reader(self, watch: Watch, fields: frozenset[str] | None) -> tuple[list[int], Callable[..., int]]:
