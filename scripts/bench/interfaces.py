@@ -2,11 +2,13 @@
 
     python scripts/bench/interfaces.py [--seconds 0.1] [--sizes 1 8 256 4096] [Task[:engine] ...]
 
-Cells are microseconds for each world. Crowd has 200 bodies, and Blink five-step episodes.
+Plain cells are microseconds for each world. A percentage is what an adapter adds to the core's time in the same calls,
+and a factor is a time over the native batch's. Crowd has 200 bodies, and Blink five-step episodes.
 """
 
 import argparse
 import contextlib
+import itertools
 import time
 
 import gymnasium
@@ -17,10 +19,37 @@ import keel_gym
 from keel_gym.core.batch import Batch
 from keel_gym.core.building import engines_for, load_world
 from keel_gym.core.registry import tasks
-from keel_gym.profiling import random_actions
+from keel_gym.profiling import Stopwatch, random_actions
 
-COLUMNS = "build", "scene", "core", "vector", "sb3", "rollout", "sync", "async", "zoo", "reset", "snapshot", "pixels"
+COLUMNS = "build scene core env zoo vector sb3 rollout sync async reset snapshot pixels".split()  # noqa: SIM905
 SLOWEST_STEP = 0.3  # seconds; a batch that would take longer is left out
+
+
+def overhead(batch, call, seconds):
+    """Timing both in the same calls leaves out the machine's moods, and how far the episodes have come."""
+    watch, started = Stopwatch(), time.perf_counter()
+    watch.wrap("core", batch, "step", "reset")
+    while (elapsed := time.perf_counter() - started) < seconds:
+        call()
+    del batch.step, batch.reset
+    return f"+{elapsed / watch.seconds['core'] - 1:.0%}"
+
+
+def against_native(env_id, engine, actions):
+    """Gymnasium's vector envs and ours take turns at the very same episodes."""
+    modes = "vector_entry_point", "sync", "async"
+    envs = {mode: gymnasium.make_vec(env_id, len(actions[0]), mode, engine=engine) for mode in modes}
+    best = dict.fromkeys(modes, float("inf"))
+    for mode in modes * 4:
+        envs[mode].reset(seed=0)
+        envs[mode].step(actions[0])
+        started = time.perf_counter()
+        for action in actions:
+            envs[mode].step(action)
+        best[mode] = min(best[mode], time.perf_counter() - started)
+    for each in envs.values():
+        each.close()
+    return {mode: f"{best[mode] / best[modes[0]]:.2f}x" for mode in modes[1:]}
 
 
 def measure(env_id, engine, count, seconds):
@@ -51,21 +80,30 @@ def measure(env_id, engine, count, seconds):
         row["zoo"] = stepping(zoo, lambda env: env.step(by_agent(draw())) if env.agents else env.reset())
     if team:
         return row
-    envs = gymnasium.make_vec(env_id, count, engine=engine)
-    envs.reset(seed=0)
-    envs.step(draw())
-    row["vector"] = cost(lambda: envs.step(draw()))
-    length = int(min(max(1e6 * seconds / (row["core"] * count), 50), 2000))
-    if row["core"] * count * length < 2e6:
-        row["rollout"] = cost(lambda: keel_gym.rollout(envs, lambda _: draw(), length, progress=False), length)
-    envs.close()
-    row["sb3"] = stepping(keel_gym.sb3.make_vec_env(env_id, count, engine=engine), lambda env: env.step(draw()))
-    for mode in ("sync", "async") if count == 8 else ():
-        row[mode] = stepping(gymnasium.make_vec(env_id, count, mode, engine=engine), lambda env: env.step(draw()))
+    length = int(min(max(1e6 * seconds / (row["core"] * count), 100), 2000))
+    actions = [draw() for _ in range(length)]
+    drawn = itertools.cycle(actions).__next__
+    with contextlib.closing(gymnasium.make_vec(env_id, count, engine=engine)) as envs:
+        envs.reset(seed=0)
+        best_rate(lambda: envs.step(drawn()), 1, 3 * seconds, rounds=1)
+        row["vector"] = overhead(envs.batch, lambda: envs.step(drawn()), 3 * seconds)
+        if row["core"] * count * length < 4e6:
+            roll = lambda: keel_gym.rollout(envs, lambda _: drawn(), length, progress=False)  # noqa: E731
+            row["rollout"] = overhead(envs.batch, roll, 3 * seconds)
+    with contextlib.closing(keel_gym.sb3.make_vec_env(env_id, count, engine=engine)) as envs:
+        envs.reset()
+        best_rate(lambda: envs.step(drawn()), 1, 3 * seconds, rounds=1)
+        row["sb3"] = overhead(envs.unwrapped.batch, lambda: envs.step(drawn()), 3 * seconds)
+    if count == 8:
+        row |= against_native(env_id, engine, actions)
     if count == 1:
         single = gymnasium.make(env_id, engine=engine)
-        row["sync"] = stepping(single, lambda env: True in env.step(draw()[0])[2:4] and env.reset())
+        row["env"] = stepping(single, lambda env: True in env.step(draw()[0])[2:4] and env.reset())
     return row
+
+
+def as_text(cell):
+    return cell if isinstance(cell, str) else f"{cell:.0f}" if cell > 99 else f"{cell:.3g}"
 
 
 if __name__ == "__main__":
@@ -84,8 +122,5 @@ if __name__ == "__main__":
                 ):
                     row = measure(f"keel/{name}-v0", engine, count, arguments.seconds)
                     each_world = row["core"]
-                    cells = (
-                        "" if (cell := row.get(key)) is None else f"{cell:.0f}" if cell > 99 else f"{cell:.3g}"
-                        for key in COLUMNS
-                    )
+                    cells = (as_text(row.get(key, "")) for key in COLUMNS)
                     print(f"| {name} | {engine} | {count} |", " | ".join(cells), "|", flush=True)
