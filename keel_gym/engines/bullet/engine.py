@@ -21,9 +21,11 @@ _NO_CONTACTS = np.zeros(0, CONTACT)
 _BODIES_FOR_A_PROCESS = 12
 
 
-def _worlds_per_client(num_worlds: int) -> int:
-    """Eight step fastest; large batches pack tighter, to hold their clients' memory near 1.5 GB."""
-    return min(max(8, -(-num_worlds // 46)), client.MAX_WORLDS)
+def _worlds_per_client(num_worlds: int, slots: int) -> int:
+    """Eight small worlds step fastest. Larger ones, which crowd one another's broad phase, spread over up to a dozen
+    clients. Large batches pack tighter, to hold their clients' memory near 1.5 GB."""
+    fastest = min(max(32 // max(slots, 1), 2, -(-num_worlds // 12)), 8)
+    return min(max(fastest, -(-num_worlds // 46)), client.MAX_WORLDS)
 
 
 def _close(shares: list[Any]) -> None:
@@ -47,7 +49,7 @@ class BulletEngine(Engine):
 
     @classmethod
     def bytes_needed(cls, num_worlds: int, slots: int) -> int:
-        return -(-num_worlds // _worlds_per_client(num_worlds)) * client.BYTES + num_worlds * slots * 20_000
+        return -(-num_worlds // _worlds_per_client(num_worlds, slots)) * client.BYTES + num_worlds * slots * 20_000
 
     @property
     def client_id(self) -> int:  # type: ignore[override]
@@ -111,7 +113,7 @@ class BulletEngine(Engine):
         count = max(1, min(self._workers or min(usable_cores(), worthwhile), tables.num_worlds))
         self._cuts = [tables.num_worlds * share // count for share in range(count + 1)]
         self._revision, self._owner = -1, os.getpid()
-        per_client = _worlds_per_client(tables.num_worlds)
+        per_client = _worlds_per_client(tables.num_worlds, len(tables.owners))
         for start, stop in zip(self._cuts, self._cuts[1:]):
             self._shares.append((Worker if start else Share)(start, stop - start, per_client, tables.base_gravity))
 
