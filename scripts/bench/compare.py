@@ -1,8 +1,9 @@
 """keel_gym against its peers, in one run on the same cores. Linux only.
 
-    python scripts/bench/compare.py [--peers .peers] [--chart docs/images/speed.png] [WORD ...]
+    python scripts/bench/compare.py [--peers .peers] [--runs 5] [--chart docs/images/speed.png] [WORD ...]
 
 The first run installs the peers into environments of their own. Words pick the rows whose titles contain them.
+Of several runs, each row shows the one with the median ratio.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import venv
 from pathlib import Path
 
 import numpy as np
+from tqdm import tqdm
 
 HERE = Path(__file__).parent
 ENVIRONMENTS = {
@@ -194,16 +196,23 @@ if __name__ == "__main__":
     parser.add_argument("words", nargs="*")
     parser.add_argument("--peers", type=Path, default=Path(".peers"))
     parser.add_argument("--chart", type=Path)
+    parser.add_argument("--runs", type=int, default=1)
     arguments, measured = parser.parse_args(), []
-    print("| comparison | ours | other | ratio | target |\n| --- | --- | --- | --- | --- |")
-    for title, target, measure in ROWS:
-        if not arguments.words or any(word in title for word in arguments.words):
-            ours, other = measure()
-            figures = (
-                ["", ""] if other == 1 else [f"{each:,.0f}" if each > 99 else f"{each:.3g}" for each in (ours, other)]
-            )
-            verdict = f"{target}" + ", **missed**" * bool(ours / other < target)
-            print("|", " | ".join([title, *figures, f"{ours / other:.3g}", verdict]), "|", flush=True)
-            measured += [] if title.startswith(("Memory", "PushT pushes")) else [(title, target, ours / other)]
+    rows = [row for row in ROWS if not arguments.words or any(word in row[0] for word in arguments.words)]
+    runs = []
+    for _ in range(arguments.runs):
+        run.cache_clear()
+        runs.append([measure() for _, _, measure in tqdm(rows, leave=False, disable=None)])
+    print("| comparison | ours | other | ratio | range | target |\n" + "| --- " * 6 + "|")
+    for (title, target, _), pairs in zip(rows, zip(*runs)):
+        ranked = sorted((ours / other, ours, other) for ours, other in pairs)
+        ratio, ours, other = ranked[(len(ranked) - 1) // 2]
+        figures = ["", ""] if other == 1 else [f"{each:,.0f}" if each > 99 else f"{each:.3g}" for each in (ours, other)]
+        spread, verdict = (
+            f"{ranked[0][0]:.3g} to {ranked[-1][0]:.3g}",
+            f"{target}" + ", **missed**" * bool(ratio < target),
+        )
+        print("|", " | ".join([title, *figures, f"{ratio:.3g}", spread, verdict]), "|")
+        measured += [] if title.startswith(("Memory", "PushT pushes")) else [(title, target, ratio)]
     if arguments.chart:
         chart(measured, arguments.chart)
