@@ -209,7 +209,7 @@ class Batch:
     def _mark_ready(self, worlds: np.ndarray) -> None:
         self._set_waiting(np.flatnonzero(self._ended))
         self._ready[worlds] = True
-        self._all_ready = False not in self._ready
+        self._all_ready = False not in self._ready  # unlike `all()`, it runs no Python for Ctrl-C to land in
 
     def _undo(self) -> None:
         self._copies.undo()

@@ -1,10 +1,13 @@
 """The two fast copies of a batch's state: the nominal world that resets start from, and the undo of a failed step."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from keel_gym.compiled.jit import Array
 from keel_gym.compiled.jobs import job
 from keel_gym.compiled.memory import copy_bytes, stream_bytes
+from keel_gym.compiled.threads import Threads
 from keel_gym.ecs.storage import Column, Store
 from keel_gym.engines.protocol import NEW
 from keel_gym.physics.simulation import Simulation
@@ -38,6 +41,12 @@ def _plan(pairs: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     return np.array(rows, np.int64).reshape(-1, 3)
 
 
+def _saver(threads: Threads, backups: list[tuple[np.ndarray, np.ndarray]]) -> Callable[[int], int]:
+    """A `(num_worlds)` that copies each array to its backup."""
+    large = sum(backup.nbytes for _, backup in backups) > _PAST_THE_CACHE
+    return threads.bind(_copy_worlds, _plan([(backup, array) for array, backup in backups]), large)
+
+
 class Copies:
     """`zeroed` arrays over worlds start each episode at 0; `kept` ones outlive it. An undo restores both.
 
@@ -54,7 +63,7 @@ class Copies:
         self._motion, self._changes = simulation.tables.motion.copy(), simulation.tables.changes.copy()
         pending = simulation.layout.pending
         self._pending, self._waiting = np.empty_like(pending), False
-        self._save_pending = simulation.threads.bind(_copy_worlds, _plan([(self._pending, pending)]), False)
+        self._save_pending = _saver(simulation.threads, [(pending, self._pending)])
         self._columns: dict[Column, np.ndarray] = {}
         self._first_rows = {column: column.data[:1].copy() for column in columns}
         self._quiet = {column: column.revision for column in columns}
@@ -104,6 +113,5 @@ class Copies:
         backups = [*self._backups, (tables.motion, self._motion), (tables.changes, self._changes)]
         backups += [(column.data, backup) for column, backup in self._columns.items()]
         threads = self._simulation.threads
-        large = sum(backup.nbytes for _, backup in backups) > _PAST_THE_CACHE
-        self._save = threads.bind(_copy_worlds, _plan([(backup, array) for array, backup in backups]), large)
+        self._save = _saver(threads, backups)
         self._restart = threads.bind(_fill_worlds, _plan(self._nominal))

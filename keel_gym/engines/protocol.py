@@ -37,6 +37,11 @@ def record(**fields: Any) -> np.dtype:
     )
 
 
+def offset_of(dtype: np.dtype | None, field: str) -> int:
+    assert dtype is not None and dtype.fields is not None
+    return dtype.fields[field][1]
+
+
 MOTION = record(position=3, orientation=4, angle=1, velocity=3, spin=3, force=3, torque=3)
 """`angle` is the unwrapped 2D rotation. Force and torque act for the whole step, along world axes."""
 

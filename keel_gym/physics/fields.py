@@ -13,7 +13,7 @@ from keel_gym import components as c
 from keel_gym.compiled.memory import kind_of
 from keel_gym.ecs import Pooled
 from keel_gym.ecs.component import schema_of
-from keel_gym.engines.protocol import MOVED, NEW, RESHAPED, VELOCITY, record
+from keel_gym.engines.protocol import MOVED, NEW, RESHAPED, VELOCITY, offset_of, record
 
 # Further marks on a slot, between a write and the next push.
 TELEPORT, RELINK, MOTOR = 16, 32, 64
@@ -135,11 +135,6 @@ _FIELDS: dict[type, dict[str, tuple[str, int, Range, int]]] = {
     | _each("axis_x axis_y axis_z", "axis", FINITE, RESHAPED)
     | _each("rest_rot_x rest_rot_y rest_rot_z", "rest", FINITE, RESHAPED),
 }
-
-
-def offset_of(dtype: np.dtype | None, field: str) -> int:
-    assert dtype is not None and dtype.fields is not None
-    return dtype.fields[field][1]
 
 
 class Reader:

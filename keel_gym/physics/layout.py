@@ -23,6 +23,7 @@ from keel_gym.engines.protocol import (
     SPRING,
     THE_WORLD,
     Tables,
+    offset_of,
 )
 from keel_gym.errors import PhysicsError
 from keel_gym.physics.fields import (
@@ -37,7 +38,6 @@ from keel_gym.physics.fields import (
     READERS,
     SEEN,
     Dimension,
-    offset_of,
 )
 
 _BLANK = np.zeros((), SEEN)

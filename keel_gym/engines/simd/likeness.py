@@ -8,10 +8,10 @@ import numpy as np
 
 from keel_gym.compiled.jit import Array, inline, routine
 from keel_gym.compiled.memory import address_in, load
-from keel_gym.engines.protocol import FRESH, JOINT, JOINTS_CHANGED, NEW, RESHAPED, Tables
+from keel_gym.engines.protocol import FRESH, JOINT, JOINTS_CHANGED, NEW, RESHAPED, Tables, offset_of
 
 Builds = tuple[Array, Array, Array, Array]  # kinds, bodies, shapes and joints
-JOINT_FRAME = dict(JOINT.fields or {})["parent_anchor"][1]  # the offset from which a joint changes only with notice
+_JOINT_FRAME = offset_of(JOINT, "parent_anchor")  # from here on, a joint changes only with notice
 _UNKNOWN, _ALIKE, _UNLIKE = range(3)
 
 
@@ -38,7 +38,7 @@ def _is_alike(builds: Builds, model: Builds, world: int) -> bool:
         if builds[0][world, slot] != model[0][0, slot]:
             return False
     alike = _same_bits(builds[1], model[1], world, 0) and _same_bits(builds[2], model[2], world, 0)
-    return alike and _same_bits(builds[3], model[3], world, JOINT_FRAME)
+    return alike and _same_bits(builds[3], model[3], world, _JOINT_FRAME)
 
 
 @routine
