@@ -88,6 +88,7 @@ def test_a_batch_too_large_for_the_cache_is_undone_too(monkeypatch):
     after = envs.get_state().arrays
     changed = {key for key, array in before.arrays.items() if difference(array, after[key]) is not None}
     assert changed <= {"engine/joints", "physics/orientation"}  # warm starts, and the last bit of a cached turn
+    assert np.abs(after["physics/orientation"] - before.arrays["physics/orientation"]).max() < 1e-15
     envs.close()
 
 
