@@ -208,10 +208,8 @@ if __name__ == "__main__":
         ranked = sorted((ours / other, ours, other) for ours, other in pairs)
         ratio, ours, other = ranked[(len(ranked) - 1) // 2]
         figures = ["", ""] if other == 1 else [f"{each:,.0f}" if each > 99 else f"{each:.3g}" for each in (ours, other)]
-        spread, verdict = (
-            f"{ranked[0][0]:.3g} to {ranked[-1][0]:.3g}",
-            f"{target}" + ", **missed**" * bool(ratio < target),
-        )
+        spread = f"{ranked[0][0]:.3g} to {ranked[-1][0]:.3g}"
+        verdict = f"{target}" + ", **missed**" * bool(ratio < target)
         print("|", " | ".join([title, *figures, f"{ratio:.3g}", spread, verdict]), "|")
         measured += [] if title.startswith(("Memory", "PushT pushes")) else [(title, target, ratio)]
     if arguments.chart:

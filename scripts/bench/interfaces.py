@@ -53,12 +53,12 @@ def against_native(env_id, engine, actions):
 
 
 def measure(env_id, engine, count, seconds):
-    def cost(call, steps=1):
-        return 1e6 / best_rate(call, count * steps, seconds, rounds=2)
+    def cost(call):
+        return 1e6 / best_rate(call, count, seconds, rounds=2)
 
-    def stepping(env, step, **start):
+    def stepping(env, step):
         with contextlib.closing(env):
-            env.reset(**start)
+            env.reset()
             step(env)
             return cost(lambda: step(env))
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+import timeit
 from dataclasses import dataclass
 
 import gymnasium
@@ -75,6 +76,22 @@ def steps(name, engine, count, obs_type="state"):
     step = stepper(name, engine, count, obs_type=obs_type)
     best_rate(step, seconds=0.5, rounds=1)  # until the episodes no longer end together
     return best_rate(step, count or 1)
+
+
+def more_worlds(name, engine):
+    """How many times as long a step of 4,000 worlds takes as one of 400."""
+    return 10 * steps(name, engine, 400) / steps(name, engine, 4000)
+
+
+def more_bodies(engine):
+    """The same for one Crowd of 1,000 bodies and of 100, in steps 60 to 90."""
+    seconds = []
+    for count in (100, 1000):
+        step = stepper("Crowd", engine, 1, count=count)
+        for _ in range(59):
+            step()
+        seconds.append(timeit.timeit(step, number=30))
+    return seconds[1] / seconds[0]
 
 
 def gigabytes(name, engine, count):
