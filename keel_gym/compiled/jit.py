@@ -55,9 +55,9 @@ def intrinsic(typer: Callable[..., Any]) -> Any:
     return numba.extending.intrinsic(typer)
 
 
-def callback(signature: Any) -> Callable[[Any], Any]:
+def callback(signature: Any, **options: Any) -> Callable[[Any], Any]:
     """A function that C code can call through its `address`."""
-    return lambda function: _cached(function, functools.partial(numba.cfunc, signature))
+    return lambda function: _cached(function, functools.partial(numba.cfunc, signature), **options)
 
 
 def bind(function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:

@@ -1,6 +1,18 @@
 """Moving a block's bodies: forces, velocities, poses, and the bounds of their shapes."""
 
 from keel_gym.compiled.jit import Record, inline, routine
+from keel_gym.compiled.lanes import (
+    bits,
+    choose,
+    choose_quat,
+    first_int32,
+    least,
+    magnitudes,
+    most,
+    nothing,
+    splat,
+    where,
+)
 from keel_gym.compiled.vectors import (
     Real,
     Vec,
@@ -18,19 +30,7 @@ from keel_gym.compiled.vectors import (
     sub,
 )
 from keel_gym.engines.laws import precess
-from keel_gym.engines.simd.collision import APART, thickness
-from keel_gym.engines.simd.lanes import (
-    bits,
-    choose,
-    choose_quat,
-    first_int32,
-    least,
-    magnitudes,
-    most,
-    nothing,
-    splat,
-    where,
-)
+from keel_gym.engines.simd.manifolds import APART, thickness
 from keel_gym.engines.simd.matrices import choose_matrix, diagonal, tensor
 
 # Contacts are looked for this far out, as a share of a shape's thickness, beyond what it can travel.

@@ -3,10 +3,7 @@
 import math
 
 from keel_gym.compiled.jit import Record, inline, routine
-from keel_gym.compiled.vectors import Real, Vec, add, add_scaled, cross, dot, from_frame, length, scale, sub
-from keel_gym.engines.simd.bodies import swing, velocity_at
-from keel_gym.engines.simd.collision import APART, collide
-from keel_gym.engines.simd.lanes import (
+from keel_gym.compiled.lanes import (
     Mask,
     bits,
     choose,
@@ -18,6 +15,9 @@ from keel_gym.engines.simd.lanes import (
     splat,
     where,
 )
+from keel_gym.compiled.vectors import Real, Vec, add, add_scaled, cross, dot, from_frame, length, scale, sub
+from keel_gym.engines.simd.bodies import swing, velocity_at
+from keel_gym.engines.simd.manifolds import APART, collide
 from keel_gym.engines.simd.response import prepare_point, shove_loose, slip_at, strike, strike_trees
 from keel_gym.engines.simd.state import POINTS, body_at, pair_at, point_at, shape_at, touch_at, value_at
 

@@ -3,9 +3,9 @@
 import math
 
 from keel_gym.compiled.jit import Record, inline
+from keel_gym.compiled.lanes import Mask, bits, clamp, least, most, where
 from keel_gym.compiled.vectors import Real
 from keel_gym.engines.protocol import MOTOR_POSITION, MOTOR_TORQUE, MOTOR_VELOCITY
-from keel_gym.engines.simd.lanes import Mask, bits, clamp, least, most, where
 
 # The share of a joint's error that is mended in a substep. A loop's warm starts forget as much: if they kept more,
 # errors that the passes are slow to resolve would swing ever wider.

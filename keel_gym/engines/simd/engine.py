@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from keel_gym.compiled.lanes import WIDTH
 from keel_gym.compiled.threads import Threads
 from keel_gym.engines.protocol import CONTACT, FRESH, RECALLED, Engine, Tables, record
-from keel_gym.engines.simd.lanes import WIDTH
 from keel_gym.engines.simd.likeness import likeness_arrays
 from keel_gym.engines.simd.solver import NEED_MEMORY, NEED_PAIRS, NEED_ROWS, ROWS_USED, step_blocks
 from keel_gym.engines.simd.state import ROWS, WARM_START, Workspace

@@ -1,11 +1,11 @@
 """Joints: how far each is strained, and those of a tree as its freedoms and their drives."""
 
 from keel_gym.compiled.jit import Record, inline, routine
+from keel_gym.compiled.lanes import Mask, bits, nothing, sign, splat
 from keel_gym.compiled.vectors import Real, Vec, add, add_scaled, compose, cross, dot, inverse, rotate, scale, sub
 from keel_gym.engines.protocol import BALL, HINGE, SLIDER
 from keel_gym.engines.simd.bodies import velocity_at
 from keel_gym.engines.simd.drives import MENDING, TOLERANCE, drive, is_driven, start_drive
-from keel_gym.engines.simd.lanes import Mask, bits, nothing, sign, splat
 from keel_gym.engines.simd.matrices import diagonal
 from keel_gym.engines.simd.response import freedom_of, member_at, mode_of
 from keel_gym.engines.simd.state import body_at, joint_at, node_at

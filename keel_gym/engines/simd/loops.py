@@ -5,12 +5,12 @@ come first, and the sixth row of a hinge or slider is its free one.
 """
 
 from keel_gym.compiled.jit import Record, inline, routine
+from keel_gym.compiled.lanes import Mask, bits, choose, most, nothing, splat, tangents, where
 from keel_gym.compiled.vectors import Real, Vec, add_scaled, cross, dot, from_frame, length, rotate, scale, sub
 from keel_gym.engines.laws import spring_force
 from keel_gym.engines.protocol import BALL, FIXED, HINGE, SLIDER
 from keel_gym.engines.simd.drives import MENDING, TOLERANCE, drive, start_drive
 from keel_gym.engines.simd.joints import anchors, measure, speed_before
-from keel_gym.engines.simd.lanes import Mask, bits, choose, most, nothing, splat, tangents, where
 from keel_gym.engines.simd.response import shove
 from keel_gym.engines.simd.state import JOINT_IMPULSES, JOINT_SIZE, ROWS, body_at, joint_at, row_at, value_at
 

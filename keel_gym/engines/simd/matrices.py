@@ -1,8 +1,8 @@
 """3 by 3 matrices of lanes, each as its three columns. `from_frame` multiplies a vector by one."""
 
 from keel_gym.compiled.jit import inline
+from keel_gym.compiled.lanes import Mask, choose, splat
 from keel_gym.compiled.vectors import Basis, Quat, Real, Vec, add, add_scaled, basis, cross, from_frame, scale, sub
-from keel_gym.engines.simd.lanes import Mask, choose, splat
 
 
 @inline

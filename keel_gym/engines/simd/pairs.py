@@ -1,8 +1,8 @@
 """Finding the pairs of shapes that are near in any lane, by sweeping along X."""
 
 from keel_gym.compiled.jit import Array, Record, inline, routine
+from keel_gym.compiled.lanes import bits, halves_overlap, lowest, nothing, splat
 from keel_gym.engines.protocol import SPRING
-from keel_gym.engines.simd.lanes import bits, halves_overlap, lowest, nothing, splat
 from keel_gym.engines.simd.response import sort_bodies
 from keel_gym.engines.simd.state import POINTS, body_at, pair_at, point_at, shape_at
 

@@ -5,10 +5,10 @@ speeds, so the body's own record is out of date until it is refreshed.
 """
 
 from keel_gym.compiled.jit import Array, Record, inline, routine
+from keel_gym.compiled.lanes import nothing
 from keel_gym.compiled.memory import record_at
 from keel_gym.compiled.vectors import Basis, Real, Vec, add, add_scaled, cross, dot, from_frame, scale, sub
 from keel_gym.engines.simd.bodies import velocity_at
-from keel_gym.engines.simd.lanes import nothing
 from keel_gym.engines.simd.matrices import add_outer, crossing, diagonal, plus, swept
 from keel_gym.engines.simd.state import POINTS, SWAY, body_at, freedom_at, lever_at, mode_at, node_at
 from keel_gym.engines.simd.topology import MEMBER

@@ -2,6 +2,7 @@
 
 from keel_gym.compiled.jit import Array, Record, routine
 from keel_gym.compiled.jobs import job
+from keel_gym.compiled.lanes import WIDTH, from_bits
 from keel_gym.compiled.vectors import Vec
 from keel_gym.engines.protocol import HINGE, SLIDER, SPRING
 from keel_gym.engines.simd.bodies import accelerate, move, place_shape
@@ -14,7 +15,6 @@ from keel_gym.engines.simd.contacts import (
     weigh_jointed_pair,
 )
 from keel_gym.engines.simd.joints import hang, solve_tree_drive, start_tree_drive, turn_hinge
-from keel_gym.engines.simd.lanes import WIDTH, from_bits
 from keel_gym.engines.simd.likeness import Builds, all_alike
 from keel_gym.engines.simd.loops import prepare_loop, pull_spring, solve_loop
 from keel_gym.engines.simd.pairs import find_pairs, merge_pairs

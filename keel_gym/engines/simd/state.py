@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from keel_gym.compiled.lanes import BYTES, offsets, struct
 from keel_gym.compiled.threads import Threads
 from keel_gym.engines.protocol import BODY, JOINT, MOTION, SHAPE, record
-from keel_gym.engines.simd.lanes import BYTES, offsets, struct
 from keel_gym.engines.simd.topology import Forest
 
 POINTS = 4  # in one pair's manifold

@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from keel_gym.compiled.jit import Array, Record, inline, routine
+from keel_gym.compiled.lanes import BYTES, WIDTH, bits, from_bits, gather, nothing, splat, where
 from keel_gym.compiled.memory import address_in, address_of, load, prefetch, store
 from keel_gym.compiled.vectors import Vec, unrotate
 from keel_gym.engines.protocol import DYNAMIC, FRESH, KINEMATIC, NEW, RECALLED
 from keel_gym.engines.simd.bodies import fix_body, invert_masses, start_body
-from keel_gym.engines.simd.lanes import BYTES, WIDTH, bits, from_bits, gather, nothing, splat, where
 from keel_gym.engines.simd.likeness import Builds
 from keel_gym.engines.simd.state import (
     BODY_KEPT,

@@ -6,9 +6,9 @@ each other, so each has a speed of its own, and no impulse can pull a joint apar
 """
 
 from keel_gym.compiled.jit import Array, Record, inline, routine
+from keel_gym.compiled.lanes import nothing, splat, where
 from keel_gym.compiled.vectors import Basis, Vec, add, add_scaled, cross, dot, from_frame, into_frame, scale, sub
 from keel_gym.engines.simd.bodies import velocity_at
-from keel_gym.engines.simd.lanes import nothing, splat, where
 from keel_gym.engines.simd.matrices import add_outer, crossing, diagonal, plus, swept, tensor, transposed
 from keel_gym.engines.simd.response import freedom_of, member_at, mode_of, power
 from keel_gym.engines.simd.state import body_at, burden_at, node_at

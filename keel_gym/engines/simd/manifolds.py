@@ -7,6 +7,20 @@ gaps. An unused point has the gap `APART`. A point's place among the four identi
 import math
 
 from keel_gym.compiled.jit import Record, inline, routine
+from keel_gym.compiled.lanes import (
+    Mask,
+    bits,
+    choose,
+    clamp,
+    first_int32,
+    least,
+    magnitudes,
+    most,
+    nothing,
+    sign,
+    splat,
+    where,
+)
 from keel_gym.compiled.vectors import (
     Basis,
     Real,
@@ -23,20 +37,6 @@ from keel_gym.compiled.vectors import (
     times,
 )
 from keel_gym.engines.protocol import BOX
-from keel_gym.engines.simd.lanes import (
-    Mask,
-    bits,
-    choose,
-    clamp,
-    first_int32,
-    least,
-    magnitudes,
-    most,
-    nothing,
-    sign,
-    splat,
-    where,
-)
 from keel_gym.engines.simd.matrices import choose_matrix
 from keel_gym.engines.simd.state import POINTS, touch_at
 

@@ -1,9 +1,11 @@
 """`Lanes`: one float for each world of a block, as a numba type whose operators are LLVM vector instructions.
 
 Code written with it reads as scalar code, with `where` for branches, and is vectorised by construction. No
-operation here mixes lanes, except those that return a plain bool or float for deciding what to skip.
+operation here mixes lanes, except those that return a plain bool or float for deciding what to skip. A product may
+be fused with the sum that takes it, alike in every lane.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -18,7 +20,8 @@ from numba.extending import lower_builtin, lower_cast, models, register_model, t
 from keel_gym.compiled.jit import inline, intrinsic
 from keel_gym.compiled.vectors import Quat, Real, Vec
 
-WIDTH = 16
+WIDTH = 8
+ALL_LANES = (1 << WIDTH) - 1
 BYTES = 8 * WIDTH
 Mask = Any
 
@@ -54,13 +57,17 @@ def _shuffle(builder: Any, a: Any, b: Any, picks: Any) -> Any:
     return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(picks)), picks))
 
 
+def _repeat(builder: Any, value: Any) -> Any:
+    single = builder.insert_element(ir.VectorType(value.type, WIDTH)(None), value, _I32(0))
+    return _shuffle(builder, single, single, [0] * WIDTH)
+
+
 @lower_cast(types.Float, LanesType)
 @lower_cast(types.Integer, LanesType)
 def _spread(context: Any, builder: Any, kind: Any, _: Any, value: Any) -> Any:
     if kind == LANES:
         return value
-    single = builder.insert_element(_FLOATS(None), context.cast(builder, value, kind, types.float64), _I32(0))
-    return _shuffle(builder, single, single, [0] * WIDTH)
+    return _repeat(builder, context.cast(builder, value, kind, types.float64))
 
 
 def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
@@ -88,7 +95,7 @@ def _define(function: Any, operand: Any, result: Any, count: int, build: Callabl
 
 for _name, _instruction in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")):
     for _function in (getattr(operator, _name), getattr(operator, f"i{_name}")):
-        _define(_function, LANES, LANES, 2, getattr(ir.IRBuilder, _instruction))
+        _define(_function, LANES, LANES, 2, functools.partial(getattr(ir.IRBuilder, _instruction), flags=["contract"]))
 for _name, _sign in (("lt", "<"), ("le", "<="), ("gt", ">"), ("ge", ">="), ("eq", "==")):
     _define(getattr(operator, _name), LANES, MASK, 2, lambda b, x, y, sign=_sign: b.fcmp_ordered(sign, x, y))
 for _function in (operator.and_, operator.iand):
@@ -98,6 +105,7 @@ for _function in (operator.or_, operator.ior):
 _define(operator.invert, MASK, MASK, 1, lambda builder, mask: builder.xor(mask, _BITS([1] * WIDTH)))
 _define(operator.neg, LANES, LANES, 1, ir.IRBuilder.fneg)
 _define(abs, LANES, LANES, 1, lambda builder, x: _call(builder, "fabs", _FLOATS, x))
+_define(math.floor, LANES, LANES, 1, lambda builder, x: _call(builder, "floor", _FLOATS, x))
 _define(math.sqrt, LANES, LANES, 1, lambda builder, x: _call(builder, "sqrt", _FLOATS, x))
 
 
@@ -115,6 +123,7 @@ def _primitive(result: Any, *operands: Any) -> Callable[[Callable[..., Any]], An
 
         stub.__name__ = stub.__qualname__ = build.__name__
         typers: list[Any] = [None, lambda a: result, lambda a, b: result, lambda a, b, c: result]
+        typers.append(lambda a, b, c, d: result)
         type_callable(stub)(lambda context: typers[len(operands)])
         lower_builtin(stub, *[types.Any] * len(operands))(generate)
         return stub
@@ -127,19 +136,65 @@ def splat(builder: Any, value: Any) -> Any:
     return value
 
 
-@_primitive(LANES, MASK, LANES, LANES)
-def where(builder: Any, mask: Any, yes: Any, no: Any) -> Any:
-    return builder.select(mask, yes, no)
+def _on_floats_too(build: Callable[..., Any], count: int) -> Callable[[Callable[..., Any]], Any]:
+    """Compile a function for lanes, or for plain floats where no operand has lanes. Python runs its own body."""
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        def result(*kinds: Any) -> Any:
+            return LANES if LANES in kinds or MASK in kinds else types.float64
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            wanted = [*signature.args[:-2], signature.return_type, signature.return_type]
+            return build(builder, *(context.cast(builder, *each) for each in zip(args, signature.args, wanted)))
+
+        typers: dict[int, Any] = {2: lambda a, b: result(a, b), 3: lambda a, b, c: result(a, b, c)}
+        type_callable(function)(lambda context: typers[count])
+        lower_builtin(function, *[types.Any] * count)(generate)
+        return function
+
+    return decorate
 
 
-@_primitive(LANES, LANES, LANES)
-def least(builder: Any, a: Any, b: Any) -> Any:
-    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+@_on_floats_too(ir.IRBuilder.select, 3)
+def where(mask: Mask, yes: Real, no: Real) -> Real:
+    return yes if mask else no
 
 
-@_primitive(LANES, LANES, LANES)
-def most(builder: Any, a: Any, b: Any) -> Any:
-    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+@_on_floats_too(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b), 2)
+def least(a: Real, b: Real) -> Real:
+    return a if a < b else b
+
+
+@_on_floats_too(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b), 2)
+def most(a: Real, b: Real) -> Real:
+    return a if a > b else b
+
+
+@_primitive(types.float64, LANES, types.int64)
+def in_lane(builder: Any, x: Any, lane: Any) -> Any:
+    return builder.extract_element(x, lane)
+
+
+@_primitive(LANES, LANES, types.int64, types.float64)
+def with_lane(builder: Any, x: Any, lane: Any, value: Any) -> Any:
+    """`x` with one lane replaced."""
+    return builder.select(
+        builder.icmp_signed("==", _INTEGERS(list(range(WIDTH))), _repeat(builder, lane)), _repeat(builder, value), x
+    )
+
+
+@_primitive(LANES, LANES)
+def whole_number(builder: Any, word: Any) -> Any:
+    """An integer field that was gathered as if it were a float. It must fit in 32 bits with its sign."""
+    return builder.sitofp(builder.trunc(builder.bitcast(word, _INTEGERS), ir.VectorType(_I32, WIDTH)), _FLOATS)
+
+
+@_primitive(MASK, LANES, LANES)
+def share_a_bit(builder: Any, a: Any, b: Any) -> Any:
+    """For two integer fields that were gathered as if they were floats."""
+    return builder.icmp_unsigned(
+        "!=", builder.and_(*(builder.bitcast(each, _INTEGERS) for each in (a, b))), _INTEGERS(None)
+    )
 
 
 @_primitive(types.int64, MASK)
@@ -190,6 +245,32 @@ def gather(builder: Any, address: Any, stride: Any, count: Any) -> Any:
     """Four adjacent floats from each of `count` records."""
     whole = _join(builder, [builder.load(_row(builder, address, stride, count, i), align=8) for i in range(WIDTH)])
     return [_shuffle(builder, whole, whole, range(field, 4 * WIDTH, 4)) for field in range(4)]
+
+
+@_primitive(LANES, types.int64, types.int64, types.int64)
+def gather_one(builder: Any, address: Any, stride: Any, count: Any) -> Any:
+    """One float from each of `count` records."""
+    result = _FLOATS(None)
+    for lane in range(WIDTH):
+        place = builder.bitcast(_row(builder, address, stride, count, lane), ir.DoubleType().as_pointer())
+        result = builder.insert_element(result, builder.load(place, align=8), _I32(lane))
+    return result
+
+
+@_primitive(types.int64, types.int64, types.int64, types.int64, types.UniTuple(LANES, 4))
+def scatter(builder: Any, address: Any, stride: Any, lanes: Any, values: Any) -> Any:
+    """Write four adjacent floats to the record of each lane that has a bit in `lanes`.
+
+    Adding zero turns -0.0 into 0.0: which of the two a lane holds can depend on work done for its neighbours.
+    """
+    whole = _join(builder, [builder.fadd(each, _FLOATS(None)) for each in cgutils.unpack_tuple(builder, values, 4)])
+    spare = cgutils.alloca_once(builder, _FOUR)
+    for lane in range(WIDTH):
+        place = builder.inttoptr(builder.add(address, builder.mul(_I64(lane), stride)), _FOUR.as_pointer())
+        wanted = builder.trunc(builder.lshr(lanes, _I64(lane)), ir.IntType(1))
+        row = _shuffle(builder, whole, whole, range(lane, 4 * WIDTH, WIDTH))
+        builder.store(row, builder.select(wanted, place, spare), align=8)
+    return lanes
 
 
 def struct(**fields: int) -> tuple[Any, int]:
