@@ -1,13 +1,18 @@
 """The components and events that physics and rendering understand. Y is up; angles are radians."""
 
+import dataclasses
 import enum
 import math
-from typing import Annotated
+from typing import Annotated, Any
 
 from keel_gym.ecs import Entity, component, event
 
 MeshId = Annotated[int, "mesh"]
 """As a field's type: a mesh or polygon from `add_mesh` or `add_polygon`. 0 is none."""
+
+
+def _keyword(default: Any) -> Any:
+    return dataclasses.field(default=default, kw_only=True)
 
 
 class BodyType(enum.IntEnum):
@@ -28,6 +33,9 @@ class ShapeType3D(enum.IntEnum):
     BOX = 1  # size_x, size_y and size_z are half-extents
     CAPSULE = 2  # along Y: size_x is the radius, size_y the height between the caps' centres
     MESH = 3  # mesh_id
+    PLANE = 4  # all that lies below the entity's XZ plane; static or kinematic bodies only
+    CYLINDER = 5  # along Y: size_x is the radius, size_y the height
+    ELLIPSOID = 6  # size_x, size_y and size_z are its semi-axes
 
 
 class JointType(enum.IntEnum):
@@ -43,6 +51,7 @@ class Motor(enum.IntEnum):
     TORQUE = 1  # target is a torque, or a force on a slider
     VELOCITY = 2  # target is a speed
     POSITION = 3  # runs at gain * (target - position)
+    PD = 4  # exerts kp * (target - position) - kd * velocity
 
 
 @component
@@ -175,8 +184,21 @@ class _Joint:
     max_force: float = math.inf
     gain: float = 20.0  # per second
     damping: float = 0.0  # force or torque for each unit of velocity
-    stiffness: float = 0.0  # springs only
-    rest_length: float = 0.0  # springs only
+    stiffness: float = 0.0  # of a SPRING, or of a spring in a hinge or slider
+    rest_length: float = 0.0  # the position at which that spring is slack
+    # The rest are keywords only, so that the anchors keep their places among the arguments.
+    kp: float = _keyword(0.0)  # a PD motor's effort for each unit of error
+    kd: float = _keyword(0.0)  # and against each unit of velocity
+    max_speed: float = _keyword(math.inf)  # no motor drives the joint faster
+    effort: float = _keyword(0.0)  # a result: the motor's mean torque or force in the last tick
+    armature: float = _keyword(0.0)  # the inertia or mass of a geared rotor, which only this joint's motion feels
+    friction: float = _keyword(0.0)  # the torque or force of dry friction
+    mimic: Entity = _keyword(0)  # another joint: this one's position is mimic_ratio times that one's, plus mimic_offset
+    mimic_ratio: float = _keyword(1.0)
+    mimic_offset: float = _keyword(0.0)
+    # A further joint of a child that already hangs from this parent, acting after those spawned before it. Its anchor
+    # and axis are in the child's frame, and its parent anchor and rest rotation stay 0.
+    stacked: bool = _keyword(False)
 
 
 @component

@@ -12,11 +12,12 @@ import numpy as np
 
 if TYPE_CHECKING:
     from keel_gym.compiled.threads import Threads
+    from keel_gym.engines.soft_tables import SoftTables
 
 ABSENT, DYNAMIC, STATIC, KINEMATIC, PART = -1, 0, 1, 2, 3
-NO_SHAPE, SPHERE, BOX, CAPSULE, MESH = -1, 0, 1, 2, 3
+NO_SHAPE, SPHERE, BOX, CAPSULE, MESH, PLANE, CYLINDER, ELLIPSOID = range(-1, 7)
 HINGE, SLIDER, FIXED, SPRING, BALL = range(5)
-MOTOR_OFF, MOTOR_TORQUE, MOTOR_VELOCITY, MOTOR_POSITION = range(4)
+MOTOR_OFF, MOTOR_TORQUE, MOTOR_VELOCITY, MOTOR_POSITION, MOTOR_PD = range(5)
 THE_WORLD = -1  # as a joint's parent
 TOP_SPEED = 1e7  # a world with a faster body has blown up
 
@@ -42,36 +43,57 @@ def offset_of(dtype: np.dtype | None, field: str) -> int:
     return dtype.fields[field][1]
 
 
-MOTION = record(position=3, orientation=4, angle=1, velocity=3, spin=3, force=3, torque=3)
+# Data: what differs by world.
+
+MOTION = record(position=3, orientation=4, angle=1, velocity=3, angular_velocity=3, force=3, torque=3)
 """`angle` is the unwrapped 2D rotation. Force and torque act for the whole step, along world axes."""
 
-BODY = record(mass=1, inertia=3, damping=1, spin_damping=1)
+JOINT_STATE = record(position=1, velocity=1, target=1, effort=1, rotation=4, angular_velocity=3)
+"""A joint's coordinates, its motor's target, and that motor's mean effort in the last step. The last two fields are a
+ball joint's coordinates: the child is turned by `rotation` after `rest` in the parent's frame, and spins at
+`angular_velocity` there. For a stacked joint, that frame is the child's own as the joints before it leave it."""
+
+# Model: what worlds share until something writes it. Every field is eight bytes wide.
+
+BODY = record(mass=1, inertia=3, damping=1, angular_damping=1, origin=3)
+"""`origin` is where the entity's own origin lies in the mass frame."""
 
 SHAPE = record(
-    kind=np.int32, mesh=np.int32, category=np.uint32, mask=np.uint32, sensor=np.int32, concave=np.int32,
-    size=3, radius=1, offset=3, turn=4, reach=1, friction=1, restitution=1,
+    kind=np.int64, mesh=np.int64, category=np.int64, mask=np.int64, sensor=np.int64, concave=np.int64,
+    size=3, radius=1, offset=3, rotation=4, reach=1, friction=1, restitution=1,
 )  # fmt: skip
-"""A box of half-extents `size`, grown by `radius`; for a mesh, `size` is its scale. `offset` and `turn` place it
-in its body's frame, and it lies within `reach` of that place."""
+"""A box of half-extents `size`, grown by `radius`. For a mesh, `size` is its scale; a cylinder has (radius, half its
+height, radius), an ellipsoid its semi-axes, and a plane zeros, with Y as its normal. `offset` and `rotation` place a
+shape in its body's frame, and all but a plane lie within `reach` of that place."""
 
 JOINT = record(
-    motor=1, target=1, max_force=1, gain=1, position=1, velocity=1, turn=4, spin=3,
-    parent_anchor=3, child_anchor=3, axis=3, rest=4, rest_angle=1, lower=1, upper=1,
-    damping=1, stiffness=1, rest_length=1, longest_substep=1,
+    motor=1, max_force=1, max_speed=1, gain=1, kp=1, kd=1, lower=1, upper=1, damping=1, stiffness=1, rest_length=1,
+    armature=1, friction=1, mimic_ratio=1, mimic_offset=1,
+    parent_anchor=3, child_anchor=3, axis=3, rest=4, rest_angle=1,
 )  # fmt: skip
-"""The child is turned by `turn` after `rest` in the parent's frame, and spins at `spin` there. The four motor fields
-change without notice, and the bridge measures the next four after each step."""
+"""`axis` is a unit vector in the parent's frame. A stacked joint's parent frame is the child's own, so its anchors
+are equal and its `rest` is the identity."""
 
-LINK = record(kind=np.int64, parent=np.int64, child=np.int64, in_tree=np.int64)
-"""Which bodies a joint joins. Tree joints come first, each after its parent's; the rest are springs or close loops."""
+JOINT_TOPOLOGY = record(
+    kind=np.int64, parent=np.int64, child=np.int64, in_tree=np.int64, stacked=np.int64, mimic=np.int64
+)
+"""Which bodies a joint joins, and the row of the joint that it mimics, or -1. Tree joints come first, depth first,
+each stacked one straight after the joint that it follows; the rest are springs or close loops."""
 
-CONTACT = record(world=np.int32, a=np.int32, b=np.int32, last=np.int32, point=3, normal=3, impulse=1)
-"""Shapes a and b touched, in the step's last substep if `last`. The normal points from a to b."""
+CONTACT = record(
+    world=np.int32, a=np.int32, b=np.int32, last=np.int32, point=3, normal=3, impulse=1, total_impulse=3,
+    last_force=3, last_torque=3,
+)  # fmt: skip
+"""Shapes a and b touched, in the step's last substep if `last`. The normal points from a to b, and `impulse` is along
+it. The rest is what b received, friction included: summed over the substeps, and as a force and a torque about
+`point` in the last one."""
 
 MESH_INFO = record(
     first_point=np.int64, points=np.int64, hull_root=np.int64, surface_root=np.int64, planar=np.int64,
-    volume=1, centroid=3, covariance=9, extent=3,
+    volume=1, centroid=3, covariance=9, extent=3, first_height=np.int64, grid=(np.int64, 2), depth=1,
 )  # fmt: skip
+"""A height field is a mesh whose `grid` counts its samples along Z and X, from +Z and -X on. They lie in
+`Geometry.heights`, evenly over plus and minus `extent`, and it is solid down to `depth` below y = 0."""
 BVH_NODE = record(low=3, high=3, skip=np.int32, first=np.int32, count=np.int32)
 
 
@@ -82,6 +104,7 @@ class Geometry(NamedTuple):
     points: np.ndarray  # (n, 3): hull vertices, or a polygon's corners counter-clockwise
     nodes: np.ndarray  # bounding-volume trees in depth-first order; `skip` leads past a subtree
     triangles: np.ndarray  # (n, 3, 3), in leaf order
+    heights: np.ndarray
 
 
 class Tables:
@@ -99,7 +122,10 @@ class Tables:
         self.bodies = np.zeros((num_worlds, 0), BODY)
         self.shapes = np.zeros((num_worlds, 0), SHAPE)
         self.joints = np.zeros((num_worlds, 0), JOINT)
-        self.links = np.zeros(0, LINK)
+        self.joint_states = np.zeros((num_worlds, 0), JOINT_STATE)
+        self.joint_topology = np.zeros(0, JOINT_TOPOLOGY)
+        self.soft: SoftTables | None = None  # None under the rigid law
+        self.model_revision = 0  # counts writes to the Model's tables, `kinds` and `gravity` among them
         self.owners = np.zeros(0, np.int64)  # each slot's body: itself, unless it is a part
         self.next_part = np.zeros(0, np.int64)  # from a body through its parts, to -1
 
