@@ -78,13 +78,13 @@ def profile(task: Any, num_worlds: int, seconds: float = 2.0, **keywords: Any) -
             ("actions", batch.actors, "read", "apply"),
             ("systems", batch.world.schedule, "run"),
             ("bridge", simulation, "step", "pull"),
-            ("bridge", simulation.mirror, "push"),
+            ("bridge", simulation.sync, "push"),
             ("engine", simulation.engine, "step"),
             ("update hook", batch.task, "update"),
             ("rewards and endings", batch.scorer, "score", "summary", "info"),
             ("observations", batch.observer, "read"),
             ("resets", batch, "_restart"),
-            ("undo copy", batch._copies, "save"),
+            ("undo copy", batch._rollback, "save"),
         ):
             watch.wrap(label, owner, *names)
         calls_per_second(lambda: batch.step(draw()), seconds / 2)

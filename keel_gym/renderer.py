@@ -6,9 +6,9 @@ import numpy as np
 
 from keel_gym.app import App
 from keel_gym.physics import Physics2D, Physics3D
-from keel_gym.physics.mirror import Mirror
+from keel_gym.physics.sync.columns import Sync
 from keel_gym.render.cameras import Camera2D, Camera3D
-from keel_gym.render.painter import Painter, check_size
+from keel_gym.render.renderer import SceneRenderer, check_size
 from keel_gym.render.window import Window
 
 _MOST_SKIPPED = 5
@@ -20,7 +20,7 @@ class Renderer:
     def __init__(self, app: App, physics: Any, camera: Camera2D | Camera3D | None) -> None:
         self.app, self._physics, self._camera = app, physics, camera
         self._size = check_size(app.width, app.height)
-        self._painter: Painter | None = None
+        self._renderer: SceneRenderer | None = None
         self._window: Window | None = None
         self._skipped = 0
         app.renderer = self
@@ -28,12 +28,12 @@ class Renderer:
 
     def frame(self) -> np.ndarray:
         """The current picture: (height, width, 3) bytes."""
-        if self._painter is None:
+        if self._renderer is None:
             self.app.world.flush()
             bridge, dimension = self.app.world.get_resource(self._physics), self._physics.dimension
-            mirror = bridge.simulation.mirror if bridge else Mirror(self.app.world, dimension, dimension.gravity, True)
-            self._painter = Painter(mirror, self._camera)
-        return self._painter.draw(np.zeros(1, np.int64), *self._size)[0]
+            sync = bridge.simulation.sync if bridge else Sync(self.app.world, dimension, dimension.gravity, None)
+            self._renderer = SceneRenderer(sync, self._camera)
+        return self._renderer.draw(np.zeros(1, np.int64), *self._size)[0]
 
     def poll(self) -> bool:
         if self._window is None:
@@ -46,7 +46,7 @@ class Renderer:
             self._window.show(self.frame())
 
     def close(self) -> None:
-        for part in (self._window, self._painter):
+        for part in (self._window, self._renderer):
             if part is not None:
                 part.close()
         self._window = None

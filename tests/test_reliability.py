@@ -116,7 +116,7 @@ def test_a_killed_parent_leaves_no_orphan():
 @needs_pybullet
 def test_worlds_leave_a_worn_out_client_unchanged(monkeypatch):
     from keel_gym import checks
-    from keel_gym.engines.bullet import share
+    from keel_gym.engines.bullet import shard
 
-    monkeypatch.setattr(share, "_WORN_OUT", 12)
+    monkeypatch.setattr(shard, "_WORN_OUT", 12)
     checks.batch_is_its_singles("keel/BallBalance-v0", "SameStep", 3, 30, limit=4)

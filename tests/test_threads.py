@@ -11,35 +11,35 @@ from keel_gym.profiling import random_actions
 
 
 @job
-def tally(visits, seats, flagged, effort, seat, start, stop):
+def tally(visits, runners, flagged, effort, thread, start, stop):
     for index in range(start, stop):
         total = 0.0
         for _ in range(effort):
             total = np.sin(total + index)
         visits[index] += 1 + (total > 1)
-        seats[index] = seat
+        runners[index] = thread
     return 4 * (start <= flagged < stop) + (start == 0)
 
 
 @pytest.mark.parametrize("workers", [None, 1, 2, 3, 7])
 def test_every_index_is_run_once_and_every_flag_comes_back(workers):
-    threads, (visits, seats) = Threads(workers), np.zeros((2, 1000), np.int64)
-    run = threads.bind(tally, visits, seats, insist=True)
+    threads, (visits, runners) = Threads(workers), np.zeros((2, 1000), np.int64)
+    run = threads.bind(tally, visits, runners, insist=True)
     for effort in (0, 3000, 10):
         for count in (*range(1, 40), 1000):
             visits[:] = 0
             assert (run(count, count - 1, effort), run(count, count, effort)) == (5, 1)
             assert visits.tolist() == [2] * count + [0] * (1000 - count)
-    assert seats.max() < threads.limit
+    assert runners.max() < threads.limit
     threads.close()
 
 
 def test_helpers_take_part_and_leave_on_close():
-    before, threads, (visits, seats) = threading.active_count(), Threads(3), np.zeros((2, 1000), np.int64)
-    run, seen = threads.bind(tally, visits, seats, insist=True), set()
+    before, threads, (visits, runners) = threading.active_count(), Threads(3), np.zeros((2, 1000), np.int64)
+    run, seen = threads.bind(tally, visits, runners, insist=True), set()
     while len(seen) < 3 and visits[0] < 500:
         run(1000, 0, 1000)
-        seen.update(seats.tolist())
+        seen.update(runners.tolist())
     threads.close()
     assert (seen, run(1000, 0, 0), threading.active_count()) == ({0, 1, 2}, 5, before)
 

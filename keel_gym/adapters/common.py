@@ -10,7 +10,7 @@ from keel_gym.core.batch import NO_LIMIT, Batch
 from keel_gym.core.building import whole_number
 from keel_gym.core.snapshot import Snapshot
 from keel_gym.errors import suggest
-from keel_gym.render.painter import check_size
+from keel_gym.render.renderer import check_size
 from keel_gym.render.video import tile
 from keel_gym.render.window import Window
 from keel_gym.task.base import GOAL_KEYS, GoalTask
@@ -91,15 +91,15 @@ class BatchAccess:
 
     def frames(self, worlds: Any = None, width: int | None = None, height: int | None = None) -> np.ndarray:
         """Pictures of all worlds or some, whatever the render mode: (worlds, height, width, 3)."""
-        painter = self.batch.painter()
-        natural = painter.natural_size()
+        renderer = self.batch.renderer()
+        natural = renderer.natural_size()
         width, height = (
             width or (None if height else self._render_size[0]),
             height or (None if width else self._render_size[1]),
         )
         width = width or (round(height * natural[0] / natural[1]) if height else natural[0])
         height = height or max(1, round(width * natural[1] / natural[0]))
-        return painter.draw(self.batch.select(worlds), *check_size(width, height), smooth=True)
+        return renderer.draw(self.batch.select(worlds), *check_size(width, height), smooth=True)
 
     def window(self) -> Window:
         if self._window is None:
@@ -108,11 +108,11 @@ class BatchAccess:
 
     def _overview(self) -> np.ndarray:
         """The first few worlds in one picture, without the smoothing that real time has no room for."""
-        painter, count = self.batch.painter(), min(self.batch.num_worlds, _MOST_IN_A_WINDOW)
+        renderer, count = self.batch.renderer(), min(self.batch.num_worlds, _MOST_IN_A_WINDOW)
         width, height = (
-            side // int(np.ceil(count**0.5) + 1) * 2 if count > 1 else side for side in painter.natural_size()
+            side // int(np.ceil(count**0.5) + 1) * 2 if count > 1 else side for side in renderer.natural_size()
         )
-        return tile(painter.draw(self.world.indices[:count], width, height))
+        return tile(renderer.draw(self.world.indices[:count], width, height))
 
     def _show(self) -> None:
         if self.window().poll():

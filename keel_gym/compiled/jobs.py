@@ -1,6 +1,6 @@
 """Jobs: compiled loops over a range, in a form that any thread can call without Python.
 
-A job's last three parameters are `seat, start, stop`: the number of the thread that runs it, and its part of the
+A job's last three parameters are `thread, start, stop`: the number of the thread that runs it, and its part of the
 range. It returns flags, and must give the same results however the range is cut.
 """
 
@@ -15,8 +15,8 @@ from numba.core import cgutils
 from numba.extending import models, register_model, typeof_impl, unbox
 from numba.np.arrayobj import populate_array
 
-from keel_gym.compiled.board import JOB_SIGNATURE, run_job
 from keel_gym.compiled.jit import allocating_routine, intrinsic, kernel, routine
+from keel_gym.compiled.work_queue import JOB_SIGNATURE, run_job
 
 
 class Packed(int):
@@ -98,9 +98,9 @@ def _defer(typing_context: Any, function: Any, packed: Any, rest: Any) -> Any:
 _function: Any = None  # each copy of `_launch` has its own
 
 
-def _launch(board: int, packed: Packed, seats: int, pieces: int, count: int, rest: tuple[Any, ...]) -> int:
+def _launch(queue: int, packed: Packed, thread_count: int, pieces: int, count: int, rest: tuple[Any, ...]) -> int:
     function, arguments = _defer(_function, packed, rest)
-    return run_job(board, function, arguments, seats, pieces, count)
+    return run_job(queue, function, arguments, thread_count, pieces, count)
 
 
 def _launcher(function: Any) -> Any:

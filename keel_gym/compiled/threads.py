@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from keel_gym.compiled.board import ASLEEP, DISMISSED, DONE_BY_CALLER, JOB_ROWS, ROW, SEATS, serve
 from keel_gym.compiled.jit import bind
 from keel_gym.compiled.jobs import pack
+from keel_gym.compiled.work_queue import ASLEEP, DISMISSED, DONE_BY_CALLER, JOB_ROWS, ROW, THREAD_COUNT, serve
 
 # The seconds of one job that earn a thread. Smaller jobs that follow it keep those threads, whose caches now hold
 # their worlds, down to a share that is quicker done than handed over.
@@ -29,23 +29,23 @@ def usable_cores() -> int:
 
 @functools.cache
 def _polls() -> int:
-    board, seconds = np.zeros((JOB_ROWS + 1, ROW), np.int64), []
+    queue, seconds = np.zeros((JOB_ROWS + 1, ROW), np.int64), []
     for _ in range(4):
         started = perf_counter()
-        serve(board.ctypes.data, 0, 50)
+        serve(queue.ctypes.data, 0, 50)
         seconds.append((perf_counter() - started) / 50)
     return max(1, int(_PATIENCE / min(seconds)))
 
 
 class _Helper(threading.Thread):
-    def __init__(self, board: np.ndarray, seat: int) -> None:
-        super().__init__(name=f"keel_gym-{seat}", daemon=True)
-        self._board, self._seat, self._polls = board, seat, _polls()
-        self.row, self._bell = board[JOB_ROWS + seat].data, threading.Lock()
+    def __init__(self, queue: np.ndarray, thread: int) -> None:
+        super().__init__(name=f"keel_gym-{thread}", daemon=True)
+        self._queue, self._thread, self._polls = queue, thread, _polls()
+        self.row, self._bell = queue[JOB_ROWS + thread].data, threading.Lock()
 
     def run(self) -> None:
         while self._bell.acquire() and not self.row[DISMISSED]:
-            serve(self._board.ctypes.data, self._seat, self._polls)
+            serve(self._queue.ctypes.data, self._thread, self._polls)
 
     def wake(self) -> None:
         if self._bell.locked():
@@ -64,8 +64,8 @@ class Threads:
     def __init__(self, workers: int | None, most: int = 1024) -> None:
         self.workers = workers
         self.limit = min(workers or usable_cores(), most)
-        self._board = np.zeros((JOB_ROWS + self.limit, ROW), np.int64)
-        self._board[0, SEATS] = self.limit
+        self._queue = np.zeros((JOB_ROWS + self.limit, ROW), np.int64)
+        self._queue[0, THREAD_COUNT] = self.limit
         self._helpers: list[_Helper] = []
         self._owner, self._closed = os.getpid(), False
         self._engaged, self._engaged_until = 1, 0.0
@@ -77,7 +77,7 @@ class Threads:
         `rest` must keep the types and memory layout of the first call. With `insist`, a number of `workers` that the
         user chose is used however small the job.
         """
-        launch, head = bind(job, self._board.ctypes.data, pack(fixed)), self._board.reshape(-1).data
+        launch, head = bind(job, self._queue.ctypes.data, pack(fixed)), self._queue.reshape(-1).data
         if self.limit == 1:
             return lambda count, *rest: launch(1, 1, count, rest)
         # By the count's number of digits: the seconds that one thread would have taken last time, and the calls to come
@@ -90,12 +90,19 @@ class Threads:
             seconds = last[size]
             if untimed[size]:
                 untimed[size] -= 1
-                seats = self._engaged
-                return launch(seats if seats == 1 else min(seats, int(seconds / _WORTH_SHARING)), 1, count, rest)
-            seats = self._muster(count, seconds, insist)
+                sharers = self._engaged
+                return launch(
+                    sharers if sharers == 1 else min(sharers, int(seconds / _WORTH_SHARING)),
+                    1,
+                    count,
+                    rest,
+                )
+            sharers = self._muster(count, seconds, insist)
             started = perf_counter()
-            flags = launch(seats, min(1 + int(seconds / (seats * _WORTH_CUTTING)), 64), count, rest)
-            spent = (perf_counter() - started) * (1 if seats == 1 else count / max(head[DONE_BY_CALLER], count / seats))
+            flags = launch(sharers, min(1 + int(seconds / (sharers * _WORTH_CUTTING)), 64), count, rest)
+            spent = (perf_counter() - started) * (
+                1 if sharers == 1 else count / max(head[DONE_BY_CALLER], count / sharers)
+            )
             # One slow call, such as the one that compiles, must not wake every thread.
             last[size] = min(spent, 2 * seconds + _WORTH_A_THREAD)
             untimed[size] = 0 if insist or spent > _WORTH_A_THREAD else _UNTIMED_CALLS
@@ -104,29 +111,29 @@ class Threads:
         return call
 
     def scratch(self, shape: tuple[int, ...], dtype: Any = float) -> np.ndarray:
-        """Zeros of at least this shape for each seat. Spare rows keep the seats a page apart, past any prefetching."""
+        """Zeros of at least this shape for each thread. Spare rows keep them a page apart, past any prefetching."""
         spare = -(-4096 // max(1, np.dtype(dtype).itemsize * math.prod(shape[1:]))) if self.limit > 1 else 0
         return np.zeros((self.limit, shape[0] + spare, *shape[1:]), dtype)
 
     def _muster(self, count: int, seconds: float, insist: bool) -> int:
-        """Wake the helpers that a job is worth, and count the seats to share it among."""
+        """Wake the helpers that a job is worth, and count the threads to share it among."""
         now, earned = perf_counter(), max(min(self.limit, int(seconds / _WORTH_A_THREAD)), 1)
         if earned >= self._engaged or now >= self._engaged_until:
             self._engaged, self._engaged_until = earned, now + 3 * seconds
-        seats = min(self.limit if insist else min(self._engaged, int(seconds / _WORTH_SHARING)), count)
-        if seats < 2 or self._closed:
+        sharers = min(self.limit if insist else min(self._engaged, int(seconds / _WORTH_SHARING)), count)
+        if sharers < 2 or self._closed:
             return 1
         helpers = self._helpers
         if self._owner != os.getpid():  # threads do not survive a fork
-            self._owner, self._board[1:] = os.getpid(), 0
+            self._owner, self._queue[1:] = os.getpid(), 0
             helpers.clear()
-        while len(helpers) < seats - 1:
-            helpers.append(_Helper(self._board, len(helpers) + 1))
+        while len(helpers) < sharers - 1:
+            helpers.append(_Helper(self._queue, len(helpers) + 1))
             helpers[-1].start()
-        for helper in helpers[: seats - 1]:
+        for helper in helpers[: sharers - 1]:
             if helper.row[ASLEEP]:
                 helper.wake()
-        return seats
+        return sharers
 
     def close(self) -> None:
         self._closed = True

@@ -10,17 +10,17 @@ from gymnasium.vector import AutoresetMode
 
 from keel_gym.core import building
 from keel_gym.core.acting import Actors
-from keel_gym.core.copies import Copies
+from keel_gym.core.codec import SnapshotCodec
 from keel_gym.core.observing import Observer, has_picture, put, take
 from keel_gym.core.parameters import Parameters
 from keel_gym.core.registry import find_task
+from keel_gym.core.rollback import Rollback
 from keel_gym.core.scoring import NO_WORLDS, Scorer
 from keel_gym.core.snapshot import Snapshot
-from keel_gym.core.states import States
 from keel_gym.ecs import Phase
 from keel_gym.engines import engine_names
 from keel_gym.errors import BlowUpError, PhysicsError
-from keel_gym.render.painter import Painter, check_size
+from keel_gym.render.renderer import SceneRenderer, check_size
 from keel_gym.task.base import Task
 from keel_gym.task.declarations import number
 from keel_gym.task.randomness import DRAWN, EPISODE, SEED, Streams, as_seed
@@ -88,7 +88,7 @@ class Batch:
         world.replicate(num_worlds)
         self.physics = bridge(world, task.gravity, engine, workers, task.substeps)
         self._simulation = self.physics.simulation
-        self._painters: dict[Any, Painter] = {}
+        self._renderers: dict[Any, SceneRenderer] = {}
         self.streams, self.steps = Streams(num_worlds), np.zeros(num_worlds, np.int64)
         self._ended, self._ready = np.zeros(num_worlds, bool), np.zeros(num_worlds, bool)
         self._waiting, self._blown = NO_WORLDS, list[BlowUpError]()
@@ -105,14 +105,14 @@ class Batch:
             self.parameters = Parameters(world)
             self.parameters.pins = self.parameters.checked(pin)
             self._simulation.push()
-            self.observer = Observer(world, declared, size, self.painter, noise, self._draw_noise)
+            self.observer = Observer(world, declared, size, self.renderer, noise, self._draw_noise)
             self.scorer = Scorer(world, self.steps)
             zeroed = {"steps": self.steps, "ended": self._ended, "reward_totals": self.scorer.totals}
             zeroed |= {f"delayed_actions/{index}": actor.queue for index, actor in enumerate(self.actors.each)}
             kept = {"random": self.streams.state, "parameters": self.parameters.factors}
             gravity = self._simulation.tables.gravity
-            self._copies = Copies(world.store, self._simulation, [*zeroed.values()], [*kept.values(), gravity])
-            self._states = States(world, zeroed | kept)
+            self._rollback = Rollback(world.store, self._simulation, [*zeroed.values()], [*kept.values(), gravity])
+            self._codec = SnapshotCodec(world, zeroed | kept)
             self._rehearse()
         except BaseException:
             self.close()
@@ -133,7 +133,7 @@ class Batch:
         self.observer.read(view)
         self.scorer.info(view)
         self.scorer.summary(view)
-        self._copies.restart(view.indices)
+        self._rollback.restart(view.indices)
         self.streams.state[:] = seeds
 
     def _draw_noise(self, worlds: np.ndarray, count: int) -> np.ndarray:
@@ -145,10 +145,10 @@ class Batch:
         except BlowUpError as error:  # raised once the step is over, so that the other worlds lose nothing
             self._blown.append(error)
 
-    def painter(self, camera: Any = None) -> Painter:
-        if camera not in self._painters:
-            self._painters[camera] = Painter(self._simulation.mirror, camera or self.task.camera)
-        return self._painters[camera]
+    def renderer(self, camera: Any = None) -> SceneRenderer:
+        if camera not in self._renderers:
+            self._renderers[camera] = SceneRenderer(self._simulation.sync, camera or self.task.camera)
+        return self._renderers[camera]
 
     # Episodes
 
@@ -164,8 +164,8 @@ class Batch:
         seeded, seeds = self._seeds(seed, worlds)
         pins = self.parameters.checked(options.get("pin"))
         episode = building.whole_number("episode", options.get("episode", 0), 0)
-        state, counts = self.streams.state, self._simulation.ledger.counts.copy()
-        self._copies.save()
+        state, counts = self.streams.state, self._simulation.contacts.counts.copy()
+        self._rollback.save()
         try:
             state[worlds, EPISODE] += self._ready[worlds]
             state[seeded, SEED], state[seeded, EPISODE] = seeds, episode
@@ -173,7 +173,7 @@ class Batch:
             result = self.observer.read(self.world), self.scorer.info(view)
             self._mark_ready(worlds)
         except BaseException:
-            self._simulation.ledger.counts[:] = counts
+            self._simulation.contacts.counts[:] = counts
             self._undo()
             raise
         return result
@@ -192,14 +192,14 @@ class Batch:
 
     def _restart(self, worlds: np.ndarray, options: dict[str, Any], pins: Any = None) -> TaskWorld:
         simulation, view = self._simulation, self.world[worlds]
-        self._copies.restart(worlds)
-        simulation.ledger.counts[worlds] = self.streams.state[worlds, DRAWN] = 0
+        self._rollback.restart(worlds)
+        simulation.contacts.counts[worlds] = self.streams.state[worlds, DRAWN] = 0
         simulation.push()
-        simulation.mirror.restarting, view.options = worlds, options
+        simulation.sync.restarting, view.options = worlds, options
         self.parameters.draw(view, pins or {})
         self.task.reset(view, view.rng)
         simulation.push()
-        simulation.mirror.restarting = None
+        simulation.sync.restarting = None
         return view
 
     def _next_episode(self, worlds: np.ndarray) -> TaskWorld:
@@ -212,7 +212,7 @@ class Batch:
         self._all_ready = False not in self._ready  # unlike `all()`, it runs no Python for Ctrl-C to land in
 
     def _undo(self) -> None:
-        self._copies.undo()
+        self._rollback.undo()
         self._set_waiting(np.flatnonzero(self._ended))
 
     def _set_waiting(self, worlds: np.ndarray) -> None:
@@ -226,18 +226,18 @@ class Batch:
         if not self._all_ready or (len(self._waiting) and self.autoreset is not _NEXT_STEP):
             raise self._not_ready()
         self.actors.read(action, single)
-        ledger = self._simulation.ledger
+        contacts = self._simulation.contacts
         self._simulation.push()
-        self._copies.save()
-        recorded = ledger.steps
+        self._rollback.save()
+        recorded = contacts.steps
         try:
             step = self._advance()
             if len(step.ended) or len(self._waiting):
                 self._ended[step.ended] = self.autoreset is not _SAME_STEP
                 self._set_waiting(step.ended)
         except BaseException:
-            if ledger.steps != recorded:
-                ledger.swap()
+            if contacts.steps != recorded:
+                contacts.swap()
             self._blown.clear()
             self._undo()
             raise
@@ -302,16 +302,16 @@ class Batch:
         worlds = self.select(worlds)
         if not self._ready[worlds].all():
             raise ResetNeeded("call reset() before get_state()")
-        return self._states.capture(worlds)
+        return self._codec.capture(worlds)
 
     def set_state(self, snapshot: Snapshot, worlds: Any = None) -> Any:
         """Returns every world's observation."""
         self._require_open()
         worlds = self.select(worlds)
-        self._states.check(snapshot, len(worlds))
-        self._copies.save()
+        self._codec.check(snapshot, len(worlds))
+        self._rollback.save()
         try:
-            self._states.restore(snapshot, worlds)
+            self._codec.restore(snapshot, worlds)
             self._mark_ready(worlds)
         except BaseException:
             self._undo()
@@ -325,8 +325,8 @@ class Batch:
     def close(self) -> None:
         self.closed, self._all_ready = True, False
         self.physics.disconnect()
-        for painter in self._painters.values():
-            painter.close()
+        for renderer in self._renderers.values():
+            renderer.close()
 
 
 KEYWORDS = [

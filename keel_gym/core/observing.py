@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from keel_gym.render.painter import CHANNELS, Painter
+from keel_gym.render.renderer import CHANNELS, SceneRenderer
 from keel_gym.task.base import GOAL_KEYS
 from keel_gym.task.observations import Image
 from keel_gym.task.observer import Columns
@@ -38,11 +38,17 @@ class Observer:
         world: TaskWorld,
         declared: Any,
         size: tuple[int, int],
-        painter: Callable[[Any], Painter],
+        renderer: Callable[[Any], SceneRenderer],
         noise: float,
         draw_noise: Callable[[np.ndarray, int], np.ndarray],
     ) -> None:
-        self._world, self._size, self._painter, self._noise, self._draw_noise = world, size, painter, noise, draw_noise
+        self._world, self._size, self._renderer, self._noise, self._draw_noise = (
+            world,
+            size,
+            renderer,
+            noise,
+            draw_noise,
+        )
         self._noisy_columns = 0
         self.space, self.names, self.read = self._bind(declared, noisy=True)
 
@@ -69,8 +75,8 @@ class Observer:
         return box, columns.names, read
 
     def _bind_picture(self, image: Image) -> tuple[spaces.Space, Any, Callable[[TaskWorld], Any]]:
-        painter, (width, height) = self._painter(image.camera), self._size
+        renderer, (width, height) = self._renderer(image.camera), self._size
         channels, dtype = CHANNELS[image.kind]
-        highs = {"pixels": 255, "depth": getattr(painter.camera, "far", 0), "segmentation": self._world.store.next_id}
+        highs = {"pixels": 255, "depth": getattr(renderer.camera, "far", 0), "segmentation": self._world.store.next_id}
         space = spaces.Box(0, highs[image.kind], (height, width, channels), dtype)  # type: ignore[arg-type]
-        return space, [image.kind], lambda world: painter.draw(world.indices, width, height, image.kind)
+        return space, [image.kind], lambda world: renderer.draw(world.indices, width, height, image.kind)

@@ -25,7 +25,7 @@ def _tally(
     rewards: Array,
     terminated: Array,
     truncated: Array,
-    seat: int,
+    thread: int,
     start: int,
     stop: int,
 ) -> int:

@@ -57,9 +57,9 @@ def is_servo(joint: Record) -> bool:
 
 
 @inline
-def motor_effort(joint: Record) -> float:
+def motor_effort(joint: Record, target: float) -> float:
     """The torque or force of a torque motor."""
-    return min(max(joint.target, -joint.max_force), joint.max_force) if joint.motor == MOTOR_TORQUE else 0.0
+    return min(max(target, -joint.max_force), joint.max_force) if joint.motor == MOTOR_TORQUE else 0.0
 
 
 @inline
@@ -73,38 +73,40 @@ def state_of(motion: Array, world: int, slot: int) -> State:
     if slot < 0:
         return ZERO, IDENTITY, 0.0, ZERO, ZERO
     body = motion[world, slot]
-    return vec(body.position), quat(body.orientation), body.angle, vec(body.velocity), vec(body.spin)
+    return vec(body.position), quat(body.orientation), body.angle, vec(body.velocity), vec(body.angular_velocity)
 
 
 @inline
-def measure_joint(joint: Record, kind: int, parent: State, child: State, near: float, planar: bool) -> tuple[Vec, Vec]:
+def measure_joint(
+    joint: Record, state: Record, kind: int, parent: State, child: State, near: float, planar: bool
+) -> tuple[Vec, Vec]:
     """Set the coordinates; a hinge takes the angle nearest `near`. Returns the anchors' gap and its rate."""
     parent_arm, child_arm = rotate(parent[1], vec(joint.parent_anchor)), rotate(child[1], vec(joint.child_anchor))
     point = add(child[0], child_arm)
     gap = sub(point, add(parent[0], parent_arm))
     carried = add(parent[3], cross(parent[4], sub(point, parent[0])))
     rate = sub(add(child[3], cross(child[4], child_arm)), carried)
-    turn = compose(inverse(parent[1]), compose(child[1], inverse(quat(joint.rest))))
-    put(joint.turn, turn)
-    put(joint.spin, unrotate(parent[1], sub(child[4], parent[4])))
+    rotation = compose(inverse(parent[1]), compose(child[1], inverse(quat(joint.rest))))
+    put(state.rotation, rotation)
+    put(state.angular_velocity, unrotate(parent[1], sub(child[4], parent[4])))
     if kind == HINGE:
         if planar:
-            joint.position = child[2] - parent[2] - joint.rest_angle
+            state.position = child[2] - parent[2] - joint.rest_angle
         else:
-            angle = 2.0 * atan2(dot((turn[0], turn[1], turn[2]), vec(joint.axis)), turn[3])
-            joint.position = near + wrap(angle - near)
-        joint.velocity = dot(vec(joint.spin), vec(joint.axis))
+            angle = 2.0 * atan2(dot((rotation[0], rotation[1], rotation[2]), vec(joint.axis)), rotation[3])
+            state.position = near + wrap(angle - near)
+        state.velocity = dot(vec(state.angular_velocity), vec(joint.axis))
     elif kind == SLIDER or kind == SPRING:
         axis = rotate(parent[1], vec(joint.axis)) if kind == SLIDER else unit(gap)
-        joint.position, joint.velocity = dot(gap, axis), dot(rate, axis)
-        gap, rate = add_scaled(gap, axis, -joint.position), add_scaled(rate, axis, -joint.velocity)
+        state.position, state.velocity = dot(gap, axis), dot(rate, axis)
+        gap, rate = add_scaled(gap, axis, -state.position), add_scaled(rate, axis, -state.velocity)
     return gap, rate
 
 
 @inline
-def precess(orientation: Quat, spin: Vec, inertia: Vec, inverse_inertia: Vec, substep: Real) -> Vec:
+def precess(orientation: Quat, angular_velocity: Vec, inertia: Vec, inverse_inertia: Vec, substep: Real) -> Vec:
     """The spin of a free body one substep later: a midpoint step of Euler's equations, held to its energy."""
-    start = unrotate(orientation, spin)
+    start = unrotate(orientation, angular_velocity)
     middle = add_scaled(start, times(cross(times(inertia, start), start), inverse_inertia), 0.5 * substep)
     end = add_scaled(start, times(cross(times(inertia, middle), middle), inverse_inertia), substep)
     before, after = dot(start, times(inertia, start)), dot(end, times(inertia, end))
@@ -112,7 +114,7 @@ def precess(orientation: Quat, spin: Vec, inertia: Vec, inverse_inertia: Vec, su
 
 
 @inline
-def outline(shape: Record, geometry: Geometry, position: Vec, turn: Quat, corners: Array) -> int:
+def outline(shape: Record, geometry: Geometry, position: Vec, rotation: Quat, corners: Array) -> int:
     """Fill `corners` with a 2D shape's vertices, counter-clockwise, and count them. `shape.radius` rounds them."""
     x, y = shape.size[0], shape.size[1]
     first = geometry.info[shape.mesh].first_point
@@ -124,7 +126,7 @@ def outline(shape: Record, geometry: Geometry, position: Vec, turn: Quat, corner
             corner = (x if index == 1 or index == 2 else -x), (y if index >= 2 else -y), 0.0
         else:
             corner = geometry.points[first + index, 0] * x, geometry.points[first + index, 1] * y, 0.0
-        placed = rotate(turn, corner)
+        placed = rotate(rotation, corner)
         corners[index, 0], corners[index, 1] = position[0] + placed[0], position[1] + placed[1]
     return count
 
@@ -137,3 +139,4 @@ def note_contact(row: Record, world: int, a: int, b: int, last: bool, point: Vec
     row.world, row.a, row.b, row.last, row.impulse = world, a, b, np.int32(last), impulse
     put(row.point, point)
     put(row.normal, normal)
+    put(row.total_impulse, scale(normal, impulse))

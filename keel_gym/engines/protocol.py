@@ -5,6 +5,7 @@ here is its mass frame: the origin is the centre of mass and the axes are the pr
 one that stays at z = 0 and turns about Z.
 """
 
+import enum
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -23,8 +24,28 @@ TOP_SPEED = 1e7  # a world with a faster body has blown up
 
 # What happened to a slot since the last step. A part's changes are marked on its body.
 MOVED, VELOCITY, RESHAPED, NEW = 1, 2, 4, 8
-# What happened to a world. FRESH: read everything again, and keep nothing of the past but what was RECALLED.
-CHANGED, JOINTS_CHANGED, FRESH, RECALLED = 1, 2, 4, 8
+# What happened to a world. FRESH: read everything again, and keep nothing of the past but `Engine.data`.
+# JOINTS_CHANGED is not set for a joint's first six fields, which describe its motor.
+CHANGED, JOINTS_CHANGED, FRESH = 1, 2, 4
+
+
+class Feature(enum.IntFlag):
+    """What an engine may lack. The bridge refuses a scene that needs it."""
+
+    MESHES = enum.auto()
+    PLANES = enum.auto()
+    CYLINDERS = enum.auto()
+    ELLIPSOIDS = enum.auto()
+    HEIGHT_FIELDS = enum.auto()
+    PD_MOTORS = enum.auto()
+    SPEED_LIMITS = enum.auto()
+    ARMATURE = enum.auto()
+    JOINT_FRICTION = enum.auto()
+    JOINT_SPRINGS = enum.auto()  # in hinges and sliders
+    RESISTING_BALLS = enum.auto()  # damping, stiffness, armature or friction in a ball joint
+    MIMIC_JOINTS = enum.auto()
+    STACKED_JOINTS = enum.auto()  # these need `writes_joint_states`
+    SOFT_LAW = enum.auto()
 
 
 def record(**fields: Any) -> np.dtype:
@@ -108,7 +129,11 @@ class Geometry(NamedTuple):
 
 
 class Tables:
-    """All that an engine sees. When `revision` changes, any array may have been replaced or grown."""
+    """All that an engine sees. When `revision` changes, any array may have been replaced or grown.
+
+    The Model's tables (`bodies`, `shapes`, `kinds`, `joints` and `gravity`) are for reading only. Each may be shared
+    by all worlds, with a stride of 0 on the world axis, so none need be contiguous.
+    """
 
     def __init__(self, num_worlds: int, planar: bool, gravity: tuple[float, float, float], geometry: Geometry) -> None:
         self.num_worlds, self.planar, self.geometry = num_worlds, planar, geometry
@@ -133,16 +158,20 @@ class Tables:
 class Unsupported(Exception):
     """An engine cannot simulate what stands in a slot, or in a joint's row."""
 
-    def __init__(self, message: str, slot: int | None = None, joint: int | None = None) -> None:
+    def __init__(
+        self, message: str, slot: int | None = None, joint: int | None = None, world: int | None = None
+    ) -> None:
         super().__init__(message)
-        self.slot, self.joint = slot, joint
+        self.slot, self.joint, self.world = slot, joint, world
 
 
 class Engine(ABC):
     """Advances many worlds. A world's results may depend on nothing but that world's own rows and past."""
 
     name: ClassVar[str]
-    has_meshes: ClassVar[bool] = True
+    features: ClassVar[Feature] = Feature(0)
+    # Whether `step` writes every joint's coordinates. If not, the bridge measures them from the bodies' motion.
+    writes_joint_states: ClassVar[bool] = False
     client_id = -1
 
     def __init__(self, tables: Tables, threads: "Threads") -> None:
@@ -154,22 +183,28 @@ class Engine(ABC):
         """Roughly how much memory the engine itself will take."""
 
     def check(self) -> None:  # noqa: B027
-        """Raise `Unsupported` for a layout that this engine cannot simulate."""
+        """Raise `Unsupported` for a layout that this engine cannot simulate.
+
+        A batch calls it once, before any world differs. A world without a world axis calls it after each reshaping.
+        """
 
     @abstractmethod
-    def step(self, dt: float, substeps: int) -> np.ndarray:
-        """Read the changes, advance by exactly `dt`, and write the `motion` of dynamic bodies.
+    def step(self, dt: float, substeps: int | None) -> np.ndarray:
+        """Read the changes, advance by exactly `dt`, and write dynamic bodies' `motion` and motors' `effort`.
+
+        With `substeps` None, the engine chooses. It may raise `Unsupported` if it has changed nothing.
 
         Kinematic bodies start each step where the table has them; the bridge moves them on. Returns `CONTACT` rows,
         grouped by world, valid until the next step. A pair may have many rows.
         """
 
-    def memory(self, worlds: np.ndarray) -> dict[str, np.ndarray]:
-        """Solver state that a snapshot should carry."""
-        return {}
+    def data(self) -> dict[str, np.ndarray]:
+        """The engine's own Data, such as warm starts: contiguous arrays over worlds, which `step` updates in place.
 
-    def recall(self, worlds: np.ndarray, memory: dict[str, np.ndarray]) -> None:  # noqa: B027
-        """Have FRESH worlds continue from `memory`."""
+        A reset or an undo zeroes a world's rows. Snapshots carry them, and restore zeros on another engine or into
+        another shape. They may be replaced when `tables.revision` changes, and at no other time.
+        """
+        return {}
 
     def close(self) -> None:  # noqa: B027
         """Release every client and process. May be called again."""

@@ -10,7 +10,7 @@ from keel_gym.engines.protocol import CONTACT
 
 
 @job
-def _concatenate(parts: Array, joined: Array, seat: int, start: int, stop: int) -> int:
+def _concatenate(parts: Array, joined: Array, thread: int, start: int, stop: int) -> int:
     """Each part is an address and a count of rows."""
     first, size = 0, joined.itemsize
     for part in range(len(parts)):
@@ -27,10 +27,10 @@ class RowJoiner:
     def __init__(self, threads: Threads) -> None:
         self._concatenate = threads.bind(_concatenate)
 
-    def __call__(self, by_seat: list[np.ndarray]) -> np.ndarray:
-        found = [rows for rows in by_seat if len(rows)] if len(by_seat) > 1 else by_seat
+    def __call__(self, by_thread: list[np.ndarray]) -> np.ndarray:
+        found = [rows for rows in by_thread if len(rows)] if len(by_thread) > 1 else by_thread
         if len(found) < 2:
-            return (found or by_seat)[0]
+            return (found or by_thread)[0]
         joined = np.empty(sum(map(len, found)), CONTACT)
         self._concatenate(len(joined), np.array([(rows.ctypes.data, len(rows)) for rows in found]), joined)
         return joined

@@ -8,8 +8,8 @@ import numpy as np
 from keel_gym.ecs import Phase
 from keel_gym.ecs.world import Ref, Target, World
 from keel_gym.errors import PhysicsError
-from keel_gym.physics.bridge import Physics, as_key
-from keel_gym.physics.fields import PLANE, SPACE
+from keel_gym.physics.api import Physics, as_key
+from keel_gym.physics.model.schema import PLANE, SPACE
 
 P = TypeVar("P", bound=Physics)
 
@@ -27,8 +27,8 @@ class Physics2D(Physics):
     def set_velocity(self, entity: Ref, vx: Any, vy: Any) -> None:
         self._set_rate(entity, PLANE.velocity, (vx, vy))
 
-    def set_angular_velocity(self, entity: Ref, spin: Any) -> None:
-        self._set_rate(entity, PLANE.spin, (spin,))
+    def set_angular_velocity(self, entity: Ref, angular_velocity: Any) -> None:
+        self._set_rate(entity, PLANE.angular_velocity, (angular_velocity,))
 
     def apply_impulse(self, entity: Ref, ix: Any, iy: Any) -> None:
         """Change a dynamic body's momentum, at its centre of mass."""
@@ -49,7 +49,7 @@ class Physics2D(Physics):
         """The area that two bodies of boxes and polygons share. A body's own parts must not overlap."""
         self.simulation.push()
         a, b, areas = as_key(a), as_key(b), np.empty(self.world.num_worlds)
-        self.senses.cached(("overlap", a, b), self.senses.overlapper, a, b)(self.world.indices, areas)
+        self.queries.cached(("overlap", a, b), self.queries.overlapper, a, b)(self.world.indices, areas)
         if areas.min(initial=0.0) < 0.0:
             raise PhysicsError(f"overlap measures boxes and polygons, but {a!r} or {b!r} has a round shape")
         return areas if self.world.shape else areas[0]
@@ -69,7 +69,7 @@ class Physics3D(Physics):
         self._set_rate(entity, SPACE.velocity, (vx, vy, vz))
 
     def set_angular_velocity(self, entity: Ref, wx: Any, wy: Any, wz: Any) -> None:
-        self._set_rate(entity, SPACE.spin, (wx, wy, wz))
+        self._set_rate(entity, SPACE.angular_velocity, (wx, wy, wz))
 
     def apply_impulse(self, entity: Ref, ix: Any, iy: Any, iz: Any) -> None:
         """Change a dynamic body's momentum, at its centre of mass."""

@@ -12,15 +12,12 @@ from keel_gym.compiled.threads import Threads
 from keel_gym.components import RobotLink
 from keel_gym.ecs import World
 from keel_gym.engines import engine_class
-from keel_gym.engines.protocol import FRESH, KINEMATIC, NEW, STATIC, Engine, Unsupported
+from keel_gym.engines.protocol import FRESH, KINEMATIC, NEW, STATIC, Engine, Feature, Unsupported
+from keel_gym.engines.substeps import MAX_SUBSTEPS
 from keel_gym.errors import BlowUpError, PhysicsError
-from keel_gym.physics.fields import LIMIT, Dimension
-from keel_gym.physics.ledger import THIS_TICK, TOUCHED, Ledger
-from keel_gym.physics.mirror import Mirror
-
-SUBSTEP_RATE = 240
-MAX_DEFAULT_SUBSTEPS = 10
-MAX_SUBSTEPS = 1000
+from keel_gym.physics.contacts import THIS_TICK, TOUCHED, ContactTable
+from keel_gym.physics.model.schema import LIMIT, Dimension
+from keel_gym.physics.sync.columns import Sync
 
 
 def _count(name: str, value: int | None, most: int) -> int | None:
@@ -43,14 +40,13 @@ class Simulation:
         self.world, self.dimension = world, dimension
         self.substeps = _count("substeps", substeps, MAX_SUBSTEPS)
         self.threads = Threads(_count("workers", workers, 1024), world.store.num_worlds)
-        self.mirror = Mirror(world, dimension, (x, y, z), cls.has_meshes, self.threads)
-        self.tables, self.layout = self.mirror.tables, self.mirror.layout
-        self.ledger = Ledger(self.tables.num_worlds, self.threads)
+        self.sync = Sync(world, dimension, (x, y, z), cls, self.threads)
+        self.tables, self.layout = self.sync.tables, self.sync.layout
+        self.contacts = ContactTable(self.tables.num_worlds, self.threads)
         self.engine: Engine = cls(self.tables, self.threads)
         self.connected = True
         self.continuing = False  # whether the next tick belongs to the same env step as the last
         self._checked = self._checked_layout = -1
-        self._longest_substep = self._planned_substep = math.inf
         self._warned = world.store.fixed  # a batch refuses questions about such pairs instead
         self._stepped = 0.0
 
@@ -58,10 +54,10 @@ class Simulation:
         raise TypeError("physics holds engine memory and cannot be copied or pickled; use get_state or Scene.save")
 
     def push(self) -> None:
-        self.mirror.push()
-        if self.mirror.reshapes != self._checked:
+        self.sync.push()
+        if self.sync.reshapes != self._checked:
             self._check()
-            self._checked = self.mirror.reshapes
+            self._checked = self.sync.reshapes
 
     def step(self, dt: float) -> None:
         if not self.connected:
@@ -73,30 +69,25 @@ class Simulation:
         self.push()
         if dt > 0.0:
             dt = float(dt)
-            substeps = self.substeps or max(
-                min(math.ceil(dt * SUBSTEP_RATE - 1e-9), MAX_DEFAULT_SUBSTEPS),
-                min(math.ceil(dt / self._planned_substep), MAX_SUBSTEPS),
-                1,
-            )
-            if dt > substeps * self._longest_substep * (1 + 1e-9):
-                raise self._too_stiff(dt, substeps)
-            self.mirror.release(dt)
+            self.sync.release(dt)
             try:
-                rows = self.engine.step(dt, substeps)
+                rows = self.engine.step(dt, self.substeps)
+            except Unsupported as error:
+                raise self._refusal(error) from None
             except BaseException:  # some worlds may have moved on: take all of them back to their columns
-                self.restore(self.mirror.everywhere, {})
+                self.restore(self.sync.everywhere, {})
                 raise
-            self.ledger.record(rows, not self.continuing, self.layout.entities, self.tables)
+            self.contacts.record(rows, not self.continuing, self.layout.entities, self.tables)
             self._stepped = dt
 
     def pull(self) -> None:
         if not self._stepped:
             return
         dt, self._stepped = self._stepped, 0.0
-        if self.mirror.pull(dt):
-            worlds = np.flatnonzero((self.mirror.blown >= 0) & ~self.world.store.ignored).tolist()
+        if self.sync.pull(dt):
+            worlds = np.flatnonzero((self.sync.blown >= 0) & ~self.world.store.ignored).tolist()
             if worlds:
-                who = self.mirror.describe(self.layout.entities[self.mirror.blown[worlds[0]]], worlds[0])
+                who = self.sync.describe(self.layout.entities[self.sync.blown[worlds[0]]], worlds[0])
                 raise BlowUpError(
                     f"{who} blew up: its speed passed 1e7, its position 1e12, or one is no longer a number. That world "
                     "keeps its state from before the tick; lower its forces and speeds, or use more substeps",
@@ -119,32 +110,26 @@ class Simulation:
         self.threads.close()
 
     def _events(self, whole_step: bool) -> Iterator[Any]:
-        ledger, event = self.ledger, self.dimension.event
+        contacts, event = self.contacts, self.dimension.event
         flag, impulse = (TOUCHED, "impulse") if whole_step else (THIS_TICK, "tick_impulse")
-        chosen = ledger.held(self.mirror.everywhere) & (ledger.entries["flags"] & flag != 0)
-        entries = ledger.entries[chosen]
+        chosen = contacts.held(self.sync.everywhere) & (contacts.entries["flags"] & flag != 0)
+        entries = contacts.entries[chosen]
         vectors = entries["normal"][:, :2].T if self.dimension.planar else [*entries["point"].T, *entries["normal"].T]
         columns = [entries["a"], entries["b"], *vectors, entries[impulse], np.nonzero(chosen)[0]]
         return map(event, *(column.tolist() for column in columns))
 
     def _check(self) -> None:
         """What depends on the engine or on several bodies, after anything was reshaped."""
-        tables, layout, store = self.tables, self.layout, self.world.store
-        if self._checked_layout != tables.revision or not store.fixed:
-            robots = self.world.query(RobotLink).entities() if not self.engine.has_meshes else []
+        tables, store = self.tables, self.world.store
+        if self._checked_layout != store.revision or not store.fixed:
+            robots = self.world.query(RobotLink).entities() if Feature.MESHES not in self.engine.features else []
             if robots:
                 raise PhysicsError(f'{store.describe(robots[0])} comes from a URDF, which needs engine="pybullet"')
             try:
                 self.engine.check()
             except Unsupported as error:
-                entity = layout.entities[error.slot] if error.joint is None else layout.joint_entities[error.joint]
-                raise PhysicsError(f"{store.describe(int(entity))}: {error}") from None
-        if layout.joint_entities or not store.fixed:
-            self._longest_substep = float(tables.joints["longest_substep"].min(initial=math.inf))
-            if self._checked_layout != tables.revision or not store.fixed:
-                # A batch decides once, so that no world's substeps depend on another's joints.
-                self._planned_substep = self._longest_substep
-        self._checked_layout = tables.revision
+                raise self._refusal(error) from None
+        self._checked_layout = store.revision
         if not self._warned:
             kinematic, static = (np.count_nonzero(tables.kinds == kind) for kind in (KINEMATIC, STATIC))
             if kinematic > 1 or (kinematic and static):
@@ -156,13 +141,11 @@ class Simulation:
                     stacklevel=2,
                 )
 
-    def _too_stiff(self, dt: float, substeps: int) -> PhysicsError:
-        world, index = np.unravel_index(self.tables.joints["longest_substep"].argmin(), self.tables.joints.shape)
-        return PhysicsError(
-            f"{self.mirror.describe(self.layout.joint_entities[index], int(world))}: {self.dimension.joint.__name__}"
-            f".stiffness or damping is too high for {substeps} substeps; lower it, make its bodies heavier, "
-            f"or set substeps={math.ceil(dt / self._longest_substep)}"
-        )
+    def _refusal(self, error: Unsupported) -> PhysicsError:
+        layout = self.layout
+        entity = int(layout.entities[error.slot] if error.joint is None else layout.joint_entities[error.joint])
+        who = self.world.store.describe(entity) if error.world is None else self.sync.describe(entity, error.world)
+        return PhysicsError(f"{who}: {error}")
 
     # Resets and snapshots
 
@@ -171,13 +154,18 @@ class Simulation:
         t, layout = self.tables, self.layout
         return [
             layout.seen, layout.pending, layout.marks, layout.joint_seen, layout.joint_marks, t.motion, t.bodies,
-            t.shapes, t.kinds, t.joints, t.gravity, t.changes, t.world_changes,
+            t.shapes, t.kinds, t.joints, t.joint_states, t.gravity, t.changes, t.world_changes,
         ]  # fmt: skip
+
+    def forget(self, worlds: np.ndarray) -> None:
+        for array in self.engine.data().values():
+            array[worlds] = np.zeros((), array.dtype)
 
     def exact_state(self) -> dict[str, np.ndarray]:
         """What the columns cannot express, as views over all worlds."""
         return {
             "motion": self.tables.motion,
+            "joint_states": self.tables.joint_states,
             "orientation": self.layout.seen["orientation"],
             "pending": self.layout.pending,
             "gravity": self.tables.gravity,
@@ -185,14 +173,17 @@ class Simulation:
 
     def restore(self, worlds: np.ndarray, state: dict[str, np.ndarray], newborn: Any = 0) -> None:
         """Restart the engine's worlds from their columns, made exact by `state`."""
-        mirror = self.mirror
+        sync = self.sync
         self._stepped, self.continuing = 0.0, False
-        mirror.mark(worlds, slice(None), NEW)
-        mirror.push(verbatim=True)
+        sync.mark(worlds, slice(None), NEW)
+        sync.push(verbatim=True)
         views = self.exact_state()
         for name, values in state.items():
             views[name][worlds] = values
-        mirror.measure_joints(worlds, 0.0)
-        mirror.waiting = True
+        if "joint_states" not in state:
+            sync.measure_joints(worlds)
+        self.forget(worlds)
+        self.tables.model_revision += 1
+        sync.waiting = True
         self.tables.changes[worlds] = newborn
         self.tables.world_changes[worlds] = FRESH

@@ -10,8 +10,8 @@ from keel_gym.compiled.memory import address_of, copy_bytes
 from keel_gym.compiled.vectors import Vec
 from keel_gym.engines.laws import MAX_CORNERS, outline
 from keel_gym.engines.protocol import Geometry
-from keel_gym.physics.poses import shape_pose
-from keel_gym.physics.rays import distance_to_outline
+from keel_gym.physics.queries.rays import distance_to_outline
+from keel_gym.physics.sync.poses import shape_pose
 from keel_gym.render.paint import paint_of, to_byte
 
 _WHOLE = 256  # a pixel's share is counted in these parts
@@ -80,7 +80,7 @@ def draw_flat(
     centers: Array,
     worlds: Array,
     images: Array,
-    seat: int,
+    thread: int,
     start: int,
     stop: int,
 ) -> int:
@@ -109,8 +109,8 @@ def draw_flat(
                     continue
                 if owner != last_owner or rgb != last_rgb:
                     stamp, last_owner, last_rgb = stamp + 2 * _WHOLE, owner, rgb
-                position, turn = shape_pose(shapes, motion, owners, world, slot)
-                count = outline(shape, geometry, position, turn, corners)
+                position, rotation = shape_pose(shapes, motion, owners, world, slot)
+                count = outline(shape, geometry, position, rotation, corners)
                 for corner in range(count):
                     corners[corner, 0] = (corners[corner, 0] - centers[index, 0]) * zoom_x + 0.5 * width
                     corners[corner, 1] = (corners[corner, 1] - centers[index, 1]) * zoom_y + 0.5 * height

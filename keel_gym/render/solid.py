@@ -25,8 +25,8 @@ from keel_gym.compiled.vectors import (
     vec,
 )
 from keel_gym.engines.protocol import MESH, Geometry, record
-from keel_gym.physics.poses import shape_pose
-from keel_gym.physics.rays import MISS, hit_solid
+from keel_gym.physics.queries.rays import MISS, hit_solid
+from keel_gym.physics.sync.poses import shape_pose
 from keel_gym.render.cameras import Camera3D
 from keel_gym.render.paint import paint_of, to_byte
 
@@ -104,7 +104,7 @@ def draw_solid(
     images: Array,
     depths: Array,
     labels: Array,
-    seat: int,
+    thread: int,
     start: int,
     stop: int,
 ) -> int:
@@ -122,8 +122,8 @@ def draw_solid(
             visible, rgb, checker, _ = paint_of(colors, world, slot, shape, kinds[world, owners[slot]], False)
             if visible:
                 placed = scene[count]
-                position, turn = shape_pose(shapes, motion, owners, world, slot)
-                x, y, z = basis(turn)
+                position, rotation = shape_pose(shapes, motion, owners, world, slot)
+                x, y, z = basis(rotation)
                 half = (
                     times(vec(shape.size), vec(geometry.info[shape.mesh].extent))
                     if shape.kind == MESH

@@ -16,9 +16,9 @@ from keel_gym.ecs import Pooled, World
 from keel_gym.ecs.component import Schema, known_components, schemas
 from keel_gym.errors import PhysicsError, SceneError, suggest
 from keel_gym.files import PathLike
-from keel_gym.physics.fields import READERS
-from keel_gym.physics.meshes import Mesh, make_mesh, make_polygon, meshes_of, read_mesh_file
-from keel_gym.physics.urdf import Robot, find_urdf
+from keel_gym.physics.assets.meshes import Mesh, make_mesh, make_polygon, meshes_of, read_mesh_file
+from keel_gym.physics.assets.urdf import Robot, find_urdf
+from keel_gym.physics.model.schema import READERS
 
 VERSION = 1
 MAX_BYTES = 128 * 2**20

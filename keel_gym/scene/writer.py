@@ -9,7 +9,7 @@ from keel_gym.ecs import World
 from keel_gym.ecs.component import known_components, schemas
 from keel_gym.errors import SceneError
 from keel_gym.files import PathLike, atomic_path
-from keel_gym.physics.meshes import meshes_of
+from keel_gym.physics.assets.meshes import meshes_of
 from keel_gym.scene.reader import MAX_BYTES, MAX_ENTITIES, VERSION
 
 

@@ -35,13 +35,13 @@ class _BodyAction(Action):
     axes: str | None = None  # all that there are, if None
     limit: float | str = 1.0  # a number, or the name of one of the task's fields
 
-    turns: ClassVar[bool] = False
+    angular: ClassVar[bool] = False
     moves_kinematic: ClassVar[bool] = False
 
     def _resolve(self, world: "TaskWorld") -> tuple[list[str], list[int], float]:
         """The columns' names, their axes as indices, and the limit."""
         dimension, kind = world.physics.dimension, type(self).__name__
-        possible = "z" if self.turns and dimension.planar else dimension.axes
+        possible = "z" if self.angular and dimension.planar else dimension.axes
         axes = possible if self.axes is None else self.axes.lower()
         if not axes or len(set(axes)) < len(axes) or not set(axes) <= set(possible):
             raise TaskError(f'{kind}("{self.entity}"): axes must be some of "{possible}", not "{self.axes}"')
@@ -64,7 +64,7 @@ class Force(_BodyAction):
         names, axes, limit = self._resolve(world)
         if self.at is not None and (not self.local or len(self.at) != len(world.physics.dimension.axes)):
             raise TaskError(f'Force("{self.entity}"): `at` is a point in the body\'s frame, and needs local=True')
-        mix = np.eye(6 if self.at is None else 9)[[axis + 3 * self.turns for axis in axes]] * limit
+        mix = np.eye(6 if self.at is None else 9)[[axis + 3 * self.angular for axis in axes]] * limit
         push = world.physics.pusher(self.entity, mix, self.local, (*(self.at or ()), 0, 0, 0)[:3])
         sync, worlds = world.physics.simulation.push, world.indices
 
@@ -77,7 +77,7 @@ class Force(_BodyAction):
 
 @dataclass(frozen=True)
 class Torque(Force):
-    turns = True
+    angular = True
 
 
 @dataclass(frozen=True)
@@ -105,14 +105,14 @@ class Velocity(_BodyAction):
     def bind(self, world: "TaskWorld") -> Effector:
         names, axes, limit = self._resolve(world)
         dimension = world.physics.dimension
-        fields = [(dimension.spin * 3 if self.turns else dimension.velocity)[axis] for axis in axes]
+        fields = [(dimension.angular_velocity * 3 if self.angular else dimension.velocity)[axis] for axis in axes]
         places = [(self.entity, dimension.body, field, limit, 0.0) for field in fields]
         return Effector(names, world.writer(places), every_tick=True)
 
 
 @dataclass(frozen=True)
 class AngularVelocity(Velocity):
-    turns = True
+    angular = True
 
 
 @dataclass(frozen=True)

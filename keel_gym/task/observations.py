@@ -128,7 +128,7 @@ class Orientation(Observation):
         planar = world.physics.dimension.planar
 
         def read(selected: "TaskWorld") -> np.ndarray:
-            x, y, z, w = selected.turn(self.entity, self.relative_to)
+            x, y, z, w = selected.rotation(self.entity, self.relative_to)
             values = np.stack((w * w - z * z, 2 * w * z), 1) if planar else np.stack((x, y, z, w), 1)
             return np.clip(values if planar else values * np.where(w < 0, -1.0, 1.0)[:, None], -1.0, 1.0)
 
@@ -159,7 +159,7 @@ class Contact(Observation):
         seconds = None if self.b is None else _entities(world, self.b)
         others = [label(world.store, each) for each in seconds] if seconds else ["anything"]
         names = [f"{label(world.store, first)}.touched.{other}" for first in firsts for other in others]
-        world.physics.senses.refuse_the_impossible(self.a if isinstance(self.a, str) else firsts, seconds)
+        world.physics.queries.refuse_the_impossible(self.a if isinstance(self.a, str) else firsts, seconds)
         return Sensor(names, read=lambda each: each.touched(firsts, seconds).reshape(-1, len(names)), bounds=(0.0, 1.0))
 
 

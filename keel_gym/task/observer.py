@@ -32,7 +32,7 @@ def _value(cell: Record, world: int) -> float:
 
 
 @job
-def _gather(cells: Array, worlds: Array, out: Array, seat: int, start: int, stop: int) -> int:
+def _gather(cells: Array, worlds: Array, out: Array, thread: int, start: int, stop: int) -> int:
     """Returns whether any value is out of bounds."""
     sound = True
     for first in range(start, stop, _RUN):
@@ -56,7 +56,7 @@ def _gather(cells: Array, worlds: Array, out: Array, seat: int, start: int, stop
 
 
 @job
-def _any_outside(low: Array, high: Array, out: Array, seat: int, start: int, stop: int) -> int:
+def _any_outside(low: Array, high: Array, out: Array, thread: int, start: int, stop: int) -> int:
     inside = True
     for index in range(start, stop):
         for column in range(len(low)):
@@ -65,7 +65,7 @@ def _any_outside(low: Array, high: Array, out: Array, seat: int, start: int, sto
 
 
 @job
-def _measure(cells: Array, worlds: Array, lengths: Array, seat: int, start: int, stop: int) -> int:
+def _measure(cells: Array, worlds: Array, lengths: Array, thread: int, start: int, stop: int) -> int:
     for index in range(start, stop):
         total = 0.0
         for number in range(len(cells)):
@@ -75,7 +75,7 @@ def _measure(cells: Array, worlds: Array, lengths: Array, seat: int, start: int,
 
 
 @job
-def _copy_rows(data: Array, worlds: Array, rows: Array, out: Array, seat: int, start: int, stop: int) -> int:
+def _copy_rows(data: Array, worlds: Array, rows: Array, out: Array, thread: int, start: int, stop: int) -> int:
     """`data` and `out` are bytes, by world and row."""
     size = data.shape[2]
     for index in range(start, stop):

@@ -28,7 +28,7 @@ def _scaled_fields(world: "TaskWorld", name: str, quantity: str) -> list[tuple[A
     elif quantity == "size":
         changes = [(dimension.transform, tuple(f"scale_{axis}" for axis in dimension.axes), 1), (holder, moments, 2)]
     else:
-        entities = physics.simulation.layout.entities[physics.senses.shapes(name)].tolist()
+        entities = physics.simulation.layout.entities[physics.queries.shapes(name)].tolist()
         changes = [(dimension.collider, (dimension.restitution if quantity == "restitution" else quantity,), 1)]
     return [
         (holders, cls, fields, power)

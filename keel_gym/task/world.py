@@ -10,7 +10,7 @@ from keel_gym.ecs import World
 from keel_gym.ecs.storage import Column
 from keel_gym.ecs.world import Ref, Target
 from keel_gym.errors import TaskError
-from keel_gym.physics.ledger import ASK_BEGAN, ASK_ENDED, ASK_IMPULSE, ASK_TOUCHED, ASK_TOUCHING
+from keel_gym.physics.contacts import ASK_BEGAN, ASK_ENDED, ASK_IMPULSE, ASK_TOUCHED, ASK_TOUCHING
 from keel_gym.task.observations import Cell, View
 from keel_gym.task.observer import Columns, gatherer, row_copier, ruler
 from keel_gym.task.randomness import Rng, Streams
@@ -93,15 +93,15 @@ class TaskWorld(World):
         measure(len(lengths), self.indices, lengths)
         return lengths[0] if type(self.selection) is int else lengths
 
-    def turn(self, entity: Ref, relative_to: Ref | None = None) -> Any:
+    def rotation(self, entity: Ref, relative_to: Ref | None = None) -> Any:
         """A body's quaternion as four arrays, perhaps in another body's frame."""
-        turn = self.physics.orientation(entity).T
-        return turn if relative_to is None else compose(inverse(self.physics.orientation(relative_to).T), turn)
+        rotation = self.physics.orientation(entity).T
+        return rotation if relative_to is None else compose(inverse(self.physics.orientation(relative_to).T), rotation)
 
     def into_frame(self, entity: Ref, vectors: np.ndarray) -> np.ndarray:
         """World-space vectors, one a world, along a body's own axes."""
         x, y, z, *_ = *vectors.T, 0.0
-        return np.stack(unrotate(self.turn(entity), (x, y, z))[: vectors.shape[-1]], axis=-1)
+        return np.stack(unrotate(self.rotation(entity), (x, y, z))[: vectors.shape[-1]], axis=-1)
 
     def gatherer(self, cells: Sequence[Cell], columns: Iterable[int]) -> Callable[..., Any]:
         return gatherer(self._bridge.simulation.threads, cells, columns)

@@ -17,7 +17,7 @@ _FIELD = record(address=np.int64, stride=np.int64, factor=1, middle=1)
 
 
 @job
-def _write_fields(fields: Array, values: Array, first: int, seat: int, start: int, stop: int) -> int:
+def _write_fields(fields: Array, values: Array, first: int, thread: int, start: int, stop: int) -> int:
     for world in range(start, stop):
         for index in range(len(fields)):
             field = fields[index]

@@ -71,7 +71,7 @@ def measure(env_id, engine, count, seconds):
     row["core"] = cost(lambda: batch.step(draw()))
     row["reset"] = max(cost(lambda: (batch.reset(), batch.step(draw()))) - row["core"], 0)
     row["snapshot"] = cost(lambda: batch.set_state(batch.get_state()))
-    row["pixels"] = cost(lambda: batch.painter().draw(batch.world.indices[:64], 84, 84)) * count / min(count, 64)
+    row["pixels"] = cost(lambda: batch.renderer().draw(batch.world.indices[:64], 84, 84)) * count / min(count, 64)
     batch.close()
     if count == 1:
         row["scene"] = cost(lambda: load_world(batch.task))

@@ -141,13 +141,13 @@ def camera():
     env.reset(seed=0)
     env.step(np.zeros(2))
     envs.reset(seed=0)
-    lens, painter = envs.task.camera, envs.batch.painter()
+    lens, renderer = envs.task.camera, envs.batch.renderer()
     view = pybullet.computeViewMatrix(lens.eye, lens.target, (0, 1, 0))
     projection = pybullet.computeProjectionMatrixFOV(math.degrees(lens.fov), 1, 0.1, 100)
     theirs = best_rate(
         lambda: pybullet.getCameraImage(84, 84, view, projection, physicsClientId=env.unwrapped.physics.client_id)
     )
-    return best_rate(lambda: painter.draw(envs.world.indices, 84, 84), 64) / theirs
+    return best_rate(lambda: renderer.draw(envs.world.indices, 84, 84), 64) / theirs
 
 
 def ppo(kind):

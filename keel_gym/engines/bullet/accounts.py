@@ -24,12 +24,12 @@ from keel_gym.engines.protocol import (
 
 _BRISK = 0.01  # radians in a substep; the error goes with its square, and under this it is lost among others
 _MOST_ERROR = 8.0  # times that square; a larger gain has another cause, such as being pushed out of the floor
-_CREDIT = 0.2  # the share of its energy that a tree may lose in error and win back; more keeps a wild one wild
-_SLACK = 0.02  # mending is slow, so errors are left until they reach this share of the liveliest motion so far
+_CREDIT = 0.2  # the shard of its energy that a tree may lose in error and win back; more keeps a wild one wild
+_SLACK = 0.02  # mending is slow, so errors are left until they reach this shard of the liveliest motion so far
 
 ACCOUNT = record(
     surplus=1, stray=3, peak=1, mended=np.int64, driven=np.int64, held=np.int64, lossy=np.int64, gain=1, kick=3,
-    kinetic=1, spin=1, mass=1, momentum=3,
+    kinetic=1, angular_velocity=1, mass=1, momentum=3,
 )  # fmt: skip
 """One tree's. `surplus` and `stray` sum each step's unearned energy, `gain`, and momentum, `kick`. It is `driven` if
 something did work that we cannot sum, `held` if something may have taken momentum, and `lossy` if energy. `spin` is the
@@ -38,8 +38,10 @@ square of the fastest."""
 
 @inline
 def _kinetic(body: Record, motion: Record) -> float:
-    velocity, spin = vec(motion.velocity), unrotate(quat(motion.orientation), vec(motion.spin))
-    return 0.5 * (body.mass * dot(velocity, velocity) + dot(spin, times(vec(body.inertia), spin)))
+    velocity, angular_velocity = vec(motion.velocity), unrotate(quat(motion.orientation), vec(motion.angular_velocity))
+    return 0.5 * (
+        body.mass * dot(velocity, velocity) + dot(angular_velocity, times(vec(body.inertia), angular_velocity))
+    )
 
 
 @inline
@@ -53,7 +55,7 @@ def _is_still(kinds: Array, motion: Array, world: int, slot: int) -> bool:
     if slot == THE_WORLD:
         return True
     body = motion[world, slot]
-    return kinds[world, slot] != DYNAMIC and vec(body.velocity) == ZERO and vec(body.spin) == ZERO
+    return kinds[world, slot] != DYNAMIC and vec(body.velocity) == ZERO and vec(body.angular_velocity) == ZERO
 
 
 @inline
@@ -74,7 +76,7 @@ def _forget(account: Record) -> None:
 
 
 @kernel
-def _open(accounts: Array, trees: Array, kinds: Array, links: Array, changes: Array, world_changes: Array) -> None:
+def _open(accounts: Array, trees: Array, kinds: Array, topology: Array, changes: Array, world_changes: Array) -> None:
     """Number each body's tree by its first joint. A root that is not dynamic joins nothing, and is in none."""
     for world in range(len(accounts)):
         tree_of = trees[world]
@@ -83,15 +85,15 @@ def _open(accounts: Array, trees: Array, kinds: Array, links: Array, changes: Ar
                 changes[world, slot] |= MOVED | VELOCITY
                 world_changes[world] |= CHANGED
             tree_of[slot] = -1
-        for tree in range(len(links)):
-            link = links[tree]
-            if link.in_tree:
-                tree_of[link.child] = tree if tree_of[link.parent] < 0 else tree_of[link.parent]
-                if link.parent != THE_WORLD and kinds[world, link.parent] == DYNAMIC:
-                    tree_of[link.parent] = tree_of[link.child]
+        for tree in range(len(topology)):
+            edge = topology[tree]
+            if edge.in_tree:
+                tree_of[edge.child] = tree if tree_of[edge.parent] < 0 else tree_of[edge.parent]
+                if edge.parent != THE_WORLD and kinds[world, edge.parent] == DYNAMIC:
+                    tree_of[edge.parent] = tree_of[edge.child]
             account = accounts[world, tree]
             account.mended = account.driven = account.held = account.lossy = 0
-            account.gain = account.kinetic = account.spin = account.mass = 0.0
+            account.gain = account.kinetic = account.angular_velocity = account.mass = 0.0
             put(account.momentum, ZERO)
             put(account.kick, ZERO)
             if world_changes[world] & FRESH:
@@ -107,10 +109,12 @@ def _add_body(
     account.gain += kinetic - _kinetic(body, before) - work
     account.kinetic += kinetic
     account.mass += body.mass
-    account.spin = max(account.spin, dot(vec(after.spin), vec(after.spin)))
+    account.angular_velocity = max(
+        account.angular_velocity, dot(vec(after.angular_velocity), vec(after.angular_velocity))
+    )
     account.driven |= vec(before.torque) != ZERO
     account.held |= body.damping > 0.0
-    account.lossy |= body.damping + body.spin_damping > 0.0
+    account.lossy |= body.damping + body.angular_damping > 0.0
     change = scale(sub(vec(after.velocity), vec(before.velocity)), body.mass)
     put(account.kick, add(vec(account.kick), add_scaled(change, force, -dt)))
     put(account.momentum, add_scaled(vec(account.momentum), vec(after.velocity), body.mass))
@@ -118,16 +122,16 @@ def _add_body(
 
 @routine
 def _settle(account: Record, floating: bool, substep: float, dt: float) -> tuple[Vec, Vec, float]:
-    """A tree's velocity as a whole, what that should be, and the share to keep of the rest of its motion."""
+    """A tree's velocity as a whole, what that should be, and the shard to keep of the rest of its motion."""
     drift = scale(vec(account.momentum), 1.0 / account.mass) if floating else ZERO
     own = account.kinetic - 0.5 * account.mass * dot(drift, drift)
-    if account.driven or account.spin * substep * substep < _BRISK * _BRISK or not own > 0.0:
+    if account.driven or account.angular_velocity * substep * substep < _BRISK * _BRISK or not own > 0.0:
         _forget(account)
         return drift, drift, 1.0
     kick = vec(account.kick) if floating and not account.held else ZERO
     stray = ZERO if account.held else add(vec(account.stray), kick)
     gain = account.gain - dot(kick, add_scaled(drift, kick, -0.5 / account.mass))
-    surplus = account.surplus + min(gain, _MOST_ERROR * account.spin * substep * dt * own)
+    surplus = account.surplus + min(gain, _MOST_ERROR * account.angular_velocity * substep * dt * own)
     account.peak = max(account.peak, min(own, own - surplus))
     surplus = max(surplus, 0.0 if account.lossy else -_CREDIT * account.peak)
     account.mended = max(surplus, 0.5 * dot(stray, stray) / (account.mass * _SLACK)) > _SLACK * account.peak
@@ -147,7 +151,8 @@ def _close(
     bodies: Array,
     kinds: Array,
     joints: Array,
-    links: Array,
+    joint_states: Array,
+    topology: Array,
     owners: Array,
     gravity: Array,
     rows: Array,
@@ -164,23 +169,23 @@ def _close(
             if tree_of[slot] >= 0:
                 account, pull = accounts[world, tree_of[slot]], vec(gravity[world])
                 _add_body(account, bodies[world, slot], before[world, slot], motion[world, slot], pull, substep, dt)
-        for index in range(len(links)):
-            link, joint = links[index], joints[world, index]
+        for index in range(len(topology)):
+            edge, joint, state = topology[index], joints[world, index], joint_states[world, index]
             servo = joint.max_force > 0.0 and is_servo(joint)
-            for slot in (link.parent, link.child):
-                if tree_of[slot] >= 0 and (servo or not link.in_tree):
+            for slot in (edge.parent, edge.child):
+                if tree_of[slot] >= 0 and (servo or not edge.in_tree):
                     accounts[world, tree_of[slot]].driven = 1
-            if link.in_tree and (joint.damping > 0.0 or joint.lower > -math.inf or joint.upper < math.inf):
-                accounts[world, tree_of[link.child]].lossy = 1
-            if link.in_tree and motor_effort(joint):
-                scratch[0] = joint
-                now, near = scratch[0], joint.position + joint.velocity * dt
-                parent, child = state_of(motion, world, link.parent), state_of(motion, world, link.child)
-                measure_joint(now, link.kind, parent, child, near, False)
-                travel = now.position - joint.position - 0.5 * substep * (now.velocity - joint.velocity)
-                accounts[world, tree_of[link.child]].gain -= motor_effort(joint) * travel
-        for tree in range(len(links)):
-            account, root = accounts[world, tree], links[tree].parent
+            if edge.in_tree and (joint.damping > 0.0 or joint.lower > -math.inf or joint.upper < math.inf):
+                accounts[world, tree_of[edge.child]].lossy = 1
+            if edge.in_tree and motor_effort(joint, state.target):
+                scratch[0] = state
+                now, near = scratch[0], state.position + state.velocity * dt
+                parent, child = state_of(motion, world, edge.parent), state_of(motion, world, edge.child)
+                measure_joint(joint, now, edge.kind, parent, child, near, False)
+                travel = now.position - state.position - 0.5 * substep * (now.velocity - state.velocity)
+                accounts[world, tree_of[edge.child]].gain -= motor_effort(joint, state.target) * travel
+        for tree in range(len(topology)):
+            account, root = accounts[world, tree], topology[tree].parent
             if not account.mass:
                 continue
             floating = tree_of[root] == tree
@@ -190,7 +195,7 @@ def _close(
                 if tree_of[slot] == tree:
                     body = motion[world, slot]
                     put(body.velocity, add_scaled(due, sub(vec(body.velocity), drift), kept))
-                    put(body.spin, scale(vec(body.spin), kept))
+                    put(body.angular_velocity, scale(vec(body.angular_velocity), kept))
 
 
 class Accounts:
@@ -203,10 +208,10 @@ class Accounts:
         if earlier and earlier.accounts.shape == t.joints.shape:  # or else the joints are new, and every world FRESH
             self.accounts, self.trees[:, : earlier.trees.shape[1]] = earlier.accounts, earlier.trees
         self._motion, self._before = t.motion.view(np.uint8), t.motion.copy()
-        self._open = bind(_open, self.accounts, self.trees, t.kinds, t.links, t.changes, t.world_changes)
+        self._open = bind(_open, self.accounts, self.trees, t.kinds, t.joint_topology, t.changes, t.world_changes)
         self.close = bind(
-            _close, self.accounts, self.trees, np.zeros(1, t.joints.dtype), self._before, t.motion, t.bodies, t.kinds,
-            t.joints, t.links, t.owners, t.gravity,
+            _close, self.accounts, self.trees, np.zeros(1, t.joint_states.dtype), self._before, t.motion, t.bodies,
+            t.kinds, t.joints, t.joint_states, t.joint_topology, t.owners, t.gravity,
         )  # fmt: skip
 
     def open(self) -> None:

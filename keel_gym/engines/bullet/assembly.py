@@ -45,7 +45,7 @@ class Form(NamedTuple):
     size: Vec
     radius: float
     offset: Vec
-    turn: Quat
+    rotation: Quat
 
 
 class Link(NamedTuple):
@@ -74,13 +74,13 @@ class Plan(NamedTuple):
 
 def form_of(slot: int, shape: Any, shift: Vec = ZERO) -> Form:
     return Form(
-        slot, shape.kind, shape.mesh, shape.concave, shape.size, shape.radius, add(shape.offset, shift), shape.turn
+        slot, shape.kind, shape.mesh, shape.concave, shape.size, shape.radius, add(shape.offset, shift), shape.rotation
     )
 
 
 def is_plain(body: Any, shape: Any) -> bool:
     """Whether pybullet's own idea of this shape's inertia is the body's."""
-    if shape.kind not in (SPHERE, BOX) or shape.offset != ZERO or shape.turn != IDENTITY:
+    if shape.kind not in (SPHERE, BOX) or shape.offset != ZERO or shape.rotation != IDENTITY:
         return False
     x, y, z = (each * each / 3 + shape.radius**2 / 5 for each in shape.size)
     natural = body.mass * (y + z), body.mass * (x + z), body.mass * (x + y)
@@ -90,7 +90,7 @@ def is_plain(body: Any, shape: Any) -> bool:
 def _shape_id(client: Client, form: Form | None, geometry: Geometry) -> int:
     if form is None:
         return -1
-    turn = form.turn
+    rotation = form.rotation
     description: dict[str, Any]
     if form.kind == BOX:
         description = {"shapeType": bullet.GEOM_BOX, "halfExtents": form.size}
@@ -105,10 +105,10 @@ def _shape_id(client: Client, form: Form | None, geometry: Geometry) -> int:
         description["vertices"] = (points * np.array(form.size)).tolist()
     elif form.kind == CAPSULE and form.size[1] > 0.0:
         description = {"shapeType": bullet.GEOM_CAPSULE, "radius": form.radius, "height": 2 * form.size[1]}
-        turn = compose(turn, _Y_FOR_Z)
+        rotation = compose(rotation, _Y_FOR_Z)
     else:
         description = {"shapeType": bullet.GEOM_SPHERE, "radius": form.radius}
-    return client.shape(form[1:], collisionFramePosition=form.offset, collisionFrameOrientation=turn, **description)
+    return client.shape(form[1:], collisionFramePosition=form.offset, collisionFrameOrientation=rotation, **description)
 
 
 class Assembly:
@@ -162,7 +162,7 @@ class Assembly:
                 continue
             self._change(link, mass=body.mass, localInertiaDiagonal=body.inertia)
             if self.plan.rigid:
-                linear, angular = (1.0 - math.exp(-each) for each in (body.damping, body.spin_damping))
+                linear, angular = (1.0 - math.exp(-each) for each in (body.damping, body.angular_damping))
                 native = self.damps_natively(body)
                 self._change(link, linearDamping=linear * native, angularDamping=angular * native)
         for (link, _), (friction, restitution) in zip(self.shapes, materials):
@@ -172,7 +172,7 @@ class Assembly:
         return True
 
     def damps_natively(self, body: Any) -> bool:
-        return self.plan.rigid and max(body.damping, body.spin_damping) <= NATIVE_DAMPING
+        return self.plan.rigid and max(body.damping, body.angular_damping) <= NATIVE_DAMPING
 
     def tumbles(self, body: Any) -> bool:
         """Whether this is a free multibody whose spin can wander."""
@@ -180,24 +180,27 @@ class Assembly:
             not self.plan.rigid and self.plan.kind == DYNAMIC and len(self.bodies) == 1 and len(set(body.inertia)) > 1
         )
 
-    def place(self, pose: tuple[Vec, Quat], velocity: Vec, spin: Vec) -> None:
+    def place(self, pose: tuple[Vec, Quat], velocity: Vec, angular_velocity: Vec) -> None:
         bullet.resetBasePositionAndOrientation(self.id, *pose, self.client.id)
-        bullet.resetBaseVelocity(self.id, velocity, spin, self.client.id)
+        bullet.resetBaseVelocity(self.id, velocity, angular_velocity, self.client.id)
 
     def pose_joints(self, joints: list[Any]) -> None:
         for index, link in enumerate(self.plan.links, -1):
             if link.kind == BALL:
                 joint = joints[link.joint]
-                turned = compose(joint.turn, link.rest)
-                turn, spin = compose(inverse(link.rest), turned), unrotate(turned, joint.spin)
-                bullet.resetJointStateMultiDof(self.id, index, turn, spin, self.client.id)
+                turned = compose(joint.rotation, link.rest)
+                rotation, angular_velocity = (
+                    compose(inverse(link.rest), turned),
+                    unrotate(turned, joint.angular_velocity),
+                )
+                bullet.resetJointStateMultiDof(self.id, index, rotation, angular_velocity, self.client.id)
             elif link.kind != FIXED:
                 joint = joints[link.joint]
                 bullet.resetJointState(self.id, index, joint.position, joint.velocity, self.client.id)
 
 
 def static_pose(motion: Any, shape: Any) -> tuple[Vec, Quat]:
-    return add(motion.position, rotate(motion.orientation, shape.offset)), compose(motion.orientation, shape.turn)
+    return add(motion.position, rotate(motion.orientation, shape.offset)), compose(motion.orientation, shape.rotation)
 
 
 def child_link(slot: int, index: int, kind: int, joint: Any, parent: int, parent_center: Vec) -> Link:

@@ -1,4 +1,4 @@
-"""A pybullet client that several worlds share.
+"""A pybullet client that several worlds shard.
 
 A client costs 30 MB, and moving worlds apart would change their rounding. So they all stand at the same
 coordinates, each with its own collision-filter bit, under settings that solve every island on its own.

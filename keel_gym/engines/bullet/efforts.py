@@ -57,17 +57,17 @@ def efforts_for(world: BulletWorld, substep: float) -> list[Effort]:
 def _drive_kinematic(world: BulletWorld, assembly: Assembly, substep: float) -> Effort:
     """Its speed changes by a force, so that jointed bodies feel the jolt; another force holds off gravity."""
     motion, client = world.motion(assembly.plan.root), world.client.id
-    velocity, spin = motion.velocity, motion.spin
+    velocity, angular_velocity = motion.velocity, motion.angular_velocity
     if len(assembly.bodies) > 1:
-        velocity, spin = bullet.getBaseVelocity(assembly.id, client)
-    assembly.place((motion.position, motion.orientation), velocity, spin)
-    lift = scale(world.share.tables.base_gravity, -IMMOVABLE_MASS)
+        velocity, angular_velocity = bullet.getBaseVelocity(assembly.id, client)
+    assembly.place((motion.position, motion.orientation), velocity, angular_velocity)
+    lift = scale(world.shard.tables.base_gravity, -IMMOVABLE_MASS)
 
     def effort(number: int) -> None:
         force = lift
         if number == 0 and len(assembly.bodies) > 1:
             force = add_scaled(lift, sub(motion.velocity, velocity), IMMOVABLE_MASS / substep)
-            torque = scale(sub(motion.spin, spin), IMMOVABLE_MASS / substep)
+            torque = scale(sub(motion.angular_velocity, angular_velocity), IMMOVABLE_MASS / substep)
             bullet.applyExternalTorque(assembly.id, -1, torque, IN_WORLD, client)
         position = add_scaled(motion.position, motion.velocity, number * substep)
         bullet.applyExternalForce(assembly.id, -1, force, position, IN_WORLD, client)
@@ -78,14 +78,14 @@ def _drive_kinematic(world: BulletWorld, assembly: Assembly, substep: float) -> 
 def _tend(world: BulletWorld, assembly: Assembly, link: int, slot: int, substep: float, number: int) -> None:
     """Damping by our law, and tumbling without the energy that a multibody's explicit step adds."""
     body, client = world.bodies[slot], world.client.id
-    position, orientation, velocity, spin = state_of((assembly.id, link), client)
+    position, orientation, velocity, angular_velocity = state_of((assembly.id, link), client)
     change = ZERO
     if not assembly.damps_natively(body):
         drag = scale(velocity, body.mass * math.expm1(-body.damping * substep) / substep)
         bullet.applyExternalForce(assembly.id, link, drag, position, IN_WORLD, client)
-        change = scale(unrotate(orientation, spin), math.expm1(-body.spin_damping * substep))
-    if assembly.tumbles(body) and length(spin) > 0.0:
-        local = unrotate(orientation, spin)
+        change = scale(unrotate(orientation, angular_velocity), math.expm1(-body.angular_damping * substep))
+    if assembly.tumbles(body) and length(angular_velocity) > 0.0:
+        local = unrotate(orientation, angular_velocity)
         explicit = add_scaled(local, over(cross(times(body.inertia, local), local), body.inertia), substep)
         change = add(
             change, sub(precess(IDENTITY, local, body.inertia, over((1.0, 1.0, 1.0), body.inertia), substep), explicit)
@@ -95,17 +95,17 @@ def _tend(world: BulletWorld, assembly: Assembly, link: int, slot: int, substep:
 
 
 def _pull_spring(world: BulletWorld, index: int, substep: float, number: int) -> None:
-    joint, (_, parent, child, _), client = world.joints[index], world.share.links[index], world.client.id
+    joint, (_, parent, child, _), client = world.joints[index], world.shard.topology[index], world.client.id
     points, speeds = [], []
     for slot, anchor in ((parent, joint.parent_anchor), (child, joint.child_anchor)):
-        position, orientation, velocity, spin = ZERO, IDENTITY, ZERO, ZERO
+        position, orientation, velocity, angular_velocity = ZERO, IDENTITY, ZERO, ZERO
         if slot in world.end_of_body:
-            position, orientation, velocity, spin = state_of(world.end_of_body[slot], client)
+            position, orientation, velocity, angular_velocity = state_of(world.end_of_body[slot], client)
         elif slot >= 0:
             position, orientation = world.motion(slot)[:2]
         arm = rotate(orientation, anchor)
         points.append(add(position, arm))
-        speeds.append(add(velocity, cross(spin, arm)))
+        speeds.append(add(velocity, cross(angular_velocity, arm)))
     gap = sub(points[1], points[0])
     speed = dot(sub(speeds[1], speeds[0]), unit(gap))
     strength = spring_force(joint.stiffness, joint.damping, length(gap) - joint.rest_length, speed)
@@ -133,7 +133,7 @@ def _run_motors(assembly: Assembly, joints: list[Any], substep: float) -> list[E
         bullet.setJointMotorControlArray(
             assembly.id, links, bullet.POSITION_CONTROL, *zip(*motors), [1.0] * len(links), client
         )
-    torques = [motor_effort(joint) for joint in own]
+    torques = [motor_effort(joint, joint.target) for joint in own]
     if not any(torques):
         return []
     return [

@@ -12,9 +12,11 @@ from keel_gym.compiled.threads import Threads, usable_cores
 from keel_gym.engines.bullet import client
 from keel_gym.engines.bullet.accounts import Accounts
 from keel_gym.engines.bullet.assembly import MAX_LINKS
-from keel_gym.engines.bullet.share import COMMON, PER_WORLD, Share
+from keel_gym.engines.bullet.shard import COMMON, PER_WORLD, Shard
 from keel_gym.engines.bullet.worker import Worker
-from keel_gym.engines.protocol import CONTACT, DYNAMIC, SPRING, STATIC, Engine, Tables, Unsupported
+from keel_gym.engines.protocol import CONTACT, DYNAMIC, SPRING, STATIC, Engine, Feature, Tables, Unsupported
+from keel_gym.engines.substeps import SpringSubsteps
+from keel_gym.engines.trees import Forest
 
 _NO_CONTACTS = np.zeros(0, CONTACT)
 # A process is worth its round trip once it has about this many moving bodies to step.
@@ -28,24 +30,26 @@ def _worlds_per_client(num_worlds: int, slots: int) -> int:
     return min(max(fastest, -(-num_worlds // 46)), client.MAX_WORLDS)
 
 
-def _close(shares: list[Any]) -> None:
-    while shares:
-        shares.pop().close()
+def _close(shards: list[Any]) -> None:
+    while shards:
+        shards.pop().close()
 
 
 class BulletEngine(Engine):
-    """The first share of the worlds is stepped in this process, and each other one by a worker."""
+    """The first shard of the worlds is stepped in this process, and each other one by a worker."""
 
     name = "pybullet"
+    features = Feature.MESHES
 
     def __init__(self, tables: Tables, threads: Threads) -> None:
         super().__init__(tables, threads)
+        self._substeps = SpringSubsteps(tables)
         self._workers = threads.workers if os.name == "posix" else 1
-        self._shares: list[Any] = []
+        self._shards: list[Any] = []
         self._cuts: list[int] = []
         self._accounts: Accounts | None = None
         self._revision, self._owner, self._closed = -1, os.getpid(), False
-        weakref.finalize(self, _close, self._shares)
+        weakref.finalize(self, _close, self._shards)
 
     @classmethod
     def bytes_needed(cls, num_worlds: int, slots: int) -> int:
@@ -55,17 +59,16 @@ class BulletEngine(Engine):
     def client_id(self) -> int:  # type: ignore[override]
         if self._closed:
             return -1
-        if not self._shares:
+        if not self._shards:
             self._open()
-        return self._shares[0].clients[0].id
+        return self._shards[0].clients[0].id
 
     def check(self) -> None:
-        tables = self.tables
-        root_of: dict[int, int] = {}
-        for joint, (kind, parent, child, in_tree) in enumerate(tables.links.tolist()):
-            if in_tree:
-                root_of[child] = root_of.get(parent, parent)
-            elif kind != SPRING:
+        tables, forest = self.tables, Forest(self.tables.joint_topology)
+        self._substeps.plan()
+        root_of = {child: forest.root_of(child) for child in forest.parent_of}
+        for joint, edge in enumerate(tables.joint_topology):
+            if not edge["in_tree"] and edge["kind"] != SPRING:
                 raise Unsupported(
                     "pybullet joins bodies only into trees, and this joint's child already hangs from another joint; "
                     'swap parent and child, or use engine="simd" for a loop',
@@ -79,23 +82,24 @@ class BulletEngine(Engine):
                     slot = root if root >= 0 else next(child for child in root_of if root_of[child] == root)
                     raise Unsupported(f"pybullet allows {MAX_LINKS} jointed bodies and Parts in one piece", slot)
 
-    def step(self, dt: float, substeps: int) -> np.ndarray:
-        shares, substep = self._shares, dt / substeps
+    def step(self, dt: float, substeps: int | None) -> np.ndarray:
+        substeps = self._substeps.count(dt, substeps)
+        shards, substep = self._shards, dt / substeps
         try:
-            if not shares or (len(shares) > 1 and self._owner != os.getpid()):
+            if not shards or (len(shards) > 1 and self._owner != os.getpid()):
                 self._open()
             if self._revision != self.tables.revision:
                 self._bind()
             if self._accounts:
                 self._accounts.open()
-            if len(shares) == 1:
-                found = shares[0].step(substep, substeps)
+            if len(shards) == 1:
+                found = shards[0].step(substep, substeps)
             else:
-                for worker in shares[1:]:
+                for worker in shards[1:]:
                     worker.start(substep, substeps)
-                found = b"".join([shares[0].step(substep, substeps), *(worker.finish() for worker in shares[1:])])
+                found = b"".join([shards[0].step(substep, substeps), *(worker.finish() for worker in shards[1:])])
         except BaseException:  # the clients are in no known state; the next step builds new ones from the tables
-            _close(shares)
+            _close(shards)
             raise
         rows = np.frombuffer(bytearray(found), CONTACT) if found else _NO_CONTACTS
         if self._accounts:
@@ -104,23 +108,23 @@ class BulletEngine(Engine):
 
     def close(self) -> None:
         self._closed = True
-        _close(self._shares)
+        _close(self._shards)
 
     def _open(self) -> None:
-        _close(self._shares)
+        _close(self._shards)
         tables = self.tables
         worthwhile = int(np.count_nonzero(tables.kinds == DYNAMIC)) // _BODIES_FOR_A_PROCESS
         count = max(1, min(self._workers or min(usable_cores(), worthwhile), tables.num_worlds))
-        self._cuts = [tables.num_worlds * share // count for share in range(count + 1)]
+        self._cuts = [tables.num_worlds * shard // count for shard in range(count + 1)]
         self._revision, self._owner = -1, os.getpid()
         per_client = _worlds_per_client(tables.num_worlds, len(tables.owners))
         for start, stop in zip(self._cuts, self._cuts[1:]):
-            self._shares.append((Worker if start else Share)(start, stop - start, per_client, tables.base_gravity))
+            self._shards.append((Worker if start else Shard)(start, stop - start, per_client, tables.base_gravity))
 
     def _bind(self) -> None:
         tables = self.tables
-        for share, start, stop in zip(self._shares, self._cuts, self._cuts[1:]):
+        for shard, start, stop in zip(self._shards, self._cuts, self._cuts[1:]):
             cut = {name: getattr(tables, name)[start:stop] for name in PER_WORLD}
-            share.bind(SimpleNamespace(**cut, **{name: getattr(tables, name) for name in COMMON}))
-        self._accounts = Accounts(tables, self._accounts) if tables.links["in_tree"].any() else None
+            shard.bind(SimpleNamespace(**cut, **{name: getattr(tables, name) for name in COMMON}))
+        self._accounts = Accounts(tables, self._accounts) if tables.joint_topology["in_tree"].any() else None
         self._revision = tables.revision

@@ -1,4 +1,4 @@
-"""A share of the worlds in a process of its own. Tables travel through shared memory, commands over a socket."""
+"""A shard of the worlds in a process of its own. Tables travel through shared memory, commands over a socket."""
 
 import mmap
 import os
@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from keel_gym.engines.bullet.share import COMMON, PER_WORLD, Share
+from keel_gym.engines.bullet.shard import COMMON, PER_WORLD, Shard
 
 # Run with -c rather than through multiprocessing, so that the user's script is never imported again.
 _START = "import sys; sys.path[:] = sys.argv[3:]; from keel_gym.engines.bullet.worker import serve; serve()"
@@ -38,7 +38,7 @@ def _map_arrays(descriptor: int, specs: dict[str, tuple[tuple[int, ...], np.dtyp
 class Worker:
     """The parent's handle on a worker process."""
 
-    def __init__(self, *share: Any) -> None:
+    def __init__(self, *shard: Any) -> None:
         self._owner = os.getpid()
         self._memory = _anonymous_file()
         ours, theirs = socket.socketpair()
@@ -50,7 +50,7 @@ class Worker:
                 pass_fds=descriptors, stdin=subprocess.DEVNULL, start_new_session=True,
             )  # fmt: skip
         self._connection = Connection(ours.detach())
-        self._send(share)
+        self._send(shard)
 
     def bind(self, tables: Any) -> None:
         own = {name: getattr(tables, name) for name in PER_WORLD}
@@ -108,13 +108,13 @@ def serve() -> None:
     connection, memory = Connection(int(sys.argv[1])), int(sys.argv[2])
     threading.Thread(target=_exit_with, args=(os.getppid(),), daemon=True).start()
     try:
-        share = Share(*connection.recv())
+        shard = Shard(*connection.recv())
         while True:
             message = connection.recv()
             if isinstance(message, dict):
-                share.bind(SimpleNamespace(**_map_arrays(memory, message.pop("specs")), **message))
+                shard.bind(SimpleNamespace(**_map_arrays(memory, message.pop("specs")), **message))
             else:
-                connection.send_bytes(b"=" + share.step(*message))
+                connection.send_bytes(b"=" + shard.step(*message))
     except (EOFError, ConnectionError):
         return
     except Exception:

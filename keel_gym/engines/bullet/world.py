@@ -19,6 +19,7 @@ from keel_gym.engines.bullet.assembly import (
     static_pose,
 )
 from keel_gym.engines.bullet.client import Client, End, bullet
+from keel_gym.engines.filters import collision_filter
 from keel_gym.engines.protocol import (
     DYNAMIC,
     FRESH,
@@ -39,10 +40,10 @@ _FEW_STATIC = 16
 
 
 class BulletWorld:
-    """`share` holds the tables, and their bytes under `raw`."""
+    """`shard` holds the tables, and their bytes under `raw`."""
 
-    def __init__(self, share: Any, index: int, client: Client) -> None:
-        self.share, self.index, self.client = share, index, client
+    def __init__(self, shard: Any, index: int, client: Client) -> None:
+        self.shard, self.index, self.client = shard, index, client
         self.bit = client.free_bits.pop()
         client.worlds.append(self)
         self.assemblies: dict[Any, Assembly] = {}
@@ -70,23 +71,23 @@ class BulletWorld:
         self.client.free_bits.append(self.bit)
 
     def row(self, slot: int) -> int:
-        return self.index * self.share.slots + slot
+        return self.index * self.shard.slots + slot
 
     def motion(self, slot: int) -> Any:
-        return rows.read_motion(self.share.raw.motion, self.row(slot))
+        return rows.read_motion(self.shard.raw.motion, self.row(slot))
 
     def read_joints(self) -> list[Any]:
-        count = len(self.share.links)
-        return [rows.read_joint(self.share.raw.joints, self.index * count + joint) for joint in range(count)]
+        joints, states = self.shard.tables.joints[self.index], self.shard.tables.joint_states[self.index]
+        return [rows.read_joint(joint.tobytes() + state.tobytes(), 0) for joint, state in zip(joints, states)]
 
     def sync(self, world_change: int) -> None:
-        tables, fresh = self.share.tables, bool(world_change & FRESH) or self._built is None
+        tables, fresh = self.shard.tables, bool(world_change & FRESH) or self._built is None
         changes = tables.changes[self.index].tolist()
         turnover, revision = self.client.turnover, self._built and self._built[0]
         if fresh:
             self._drop_if_blown()
             changes = [MOVED | VELOCITY | RESHAPED] * len(changes)
-        if self.share.links:
+        if self.shard.topology:
             self.joints = self.read_joints()
         rebuilt: set[Assembly] = set()
         if world_change & JOINTS_CHANGED or any(change & (RESHAPED | NEW) for change in changes):
@@ -109,7 +110,7 @@ class BulletWorld:
                 moved.append(assembly)
             elif change & VELOCITY:
                 motion = self.motion(root)
-                bullet.resetBaseVelocity(assembly.id, motion.velocity, motion.spin, self.client.id)
+                bullet.resetBaseVelocity(assembly.id, motion.velocity, motion.angular_velocity, self.client.id)
         self._renew_stale(turned)
         # Building drops the cached contacts of whichever bodies need a new pair rule, and that depends on the
         # client's past. Within one layout, as in an env, dropping them all keeps the world's future its own.
@@ -131,7 +132,7 @@ class BulletWorld:
         motion, form = self.motion(plan.root), plan.links[0].form
         if plan.kind == STATIC and form:
             return static_pose(motion, self.shapes[form.slot]), ZERO, ZERO
-        return (motion.position, motion.orientation), motion.velocity, motion.spin
+        return (motion.position, motion.orientation), motion.velocity, motion.angular_velocity
 
     def _place(self, assembly: Assembly) -> None:
         assembly.place(*self._pose(assembly.plan))
@@ -172,9 +173,9 @@ class BulletWorld:
 
     def _rebuild(self, changes: list[int]) -> set[Assembly]:
         """Bring geometry, masses, materials and filters up to date. Returns the assemblies that need placing."""
-        share, index = self.share, self.index
-        tables = share.tables
-        frames = [joint[8:] for joint in self.joints]
+        shard, index = self.shard, self.index
+        tables = shard.tables
+        frames = [joint[joint._fields.index("lower") : joint._fields.index("position")] for joint in self.joints]
         now = (
             tables.revision,
             *(table[index].tobytes() for table in (tables.kinds, tables.bodies, tables.shapes)),
@@ -184,10 +185,10 @@ class BulletWorld:
             return set()
         self._built, kinds = now, tables.kinds[index].tolist()
         refiltered = set()
-        for slot, owner in enumerate(share.owners):
+        for slot, owner in enumerate(shard.owners):
             if changes[owner] & (RESHAPED | NEW) or changes[slot] & NEW:
-                before, shape = self.shapes.pop(slot, None), rows.read_shape(share.raw.shapes, self.row(slot))
-                self.bodies[slot] = rows.read_body(share.raw.bodies, self.row(slot))
+                before, shape = self.shapes.pop(slot, None), rows.read_shape(tables.shapes[index, slot].tobytes(), 0)
+                self.bodies[slot] = rows.read_body(tables.bodies[index, slot].tobytes(), 0)
                 if shape.kind != NO_SHAPE:
                     self.shapes[slot] = shape
                     if before is None or before[:5] != shape[:5]:
@@ -213,9 +214,9 @@ class BulletWorld:
         return touched
 
     def _plans(self, kinds: list[int], changes: list[int]) -> list[Plan]:
-        share = self.share
+        shard = self.shard
         below, hung = defaultdict(list), set()
-        for joint, (kind, parent, child, in_tree) in enumerate(share.links):
+        for joint, (kind, parent, child, in_tree) in enumerate(shard.topology):
             if in_tree:
                 below[parent].append((joint, kind, child))
                 hung.add(child)
@@ -224,7 +225,7 @@ class BulletWorld:
             found = []
             while slot >= 0:
                 found += [slot] if slot in self.shapes else []
-                slot = share.next_part[slot]
+                slot = shard.next_part[slot]
             return found
 
         def grow(links: list[Link], link: Link, slot: int) -> tuple[Link, ...]:
@@ -241,13 +242,13 @@ class BulletWorld:
         for slot, kind in enumerate(kinds):
             if kind == STATIC:
                 for each in shapes_of(slot):
-                    form = form_of(each, self.shapes[each])._replace(offset=ZERO, turn=IDENTITY)
+                    form = form_of(each, self.shapes[each])._replace(offset=ZERO, rotation=IDENTITY)
                     plans.append(Plan(slot, STATIC, True, (Link(-1, form),)))
                 if slot in below:
                     plans.append(Plan(slot, STATIC, False, grow([], Link(-1, None), slot)))
             elif kind in (DYNAMIC, KINEMATIC) and slot not in hung:
                 known = self.assemblies.get((slot, slot))
-                if known and not changes[slot] & (RESHAPED | NEW) and not share.links:
+                if known and not changes[slot] & (RESHAPED | NEW) and not shard.topology:
                     plans.append(known.plan)
                     continue
                 links = grow([], Link(slot, None), slot)
@@ -258,7 +259,7 @@ class BulletWorld:
 
     def _create(self, plan: Plan) -> Assembly:
         mass = 0.0 if plan.kind == STATIC else IMMOVABLE_MASS if plan.kind == KINEMATIC else self.bodies[plan.root].mass
-        assembly = Assembly(self.client, plan, self.share.tables.geometry, self._pose(plan)[0], mass)
+        assembly = Assembly(self.client, plan, self.shard.tables.geometry, self._pose(plan)[0], mass)
         self.assemblies[_key(plan)] = assembly
         self.client.turnover += 1
         self._configure(assembly)
@@ -287,19 +288,11 @@ class BulletWorld:
 
     def _meets(self, slot: int, others: np.ndarray) -> np.ndarray:
         """Which of `others` a shape may touch."""
-        tables = self.share.tables
-        shapes, kinds, owners = tables.shapes[self.index], tables.kinds[self.index], tables.owners
-        own, bodies = owners[slot], owners[others]
-        apart = bodies != own
-        for kind, parent, child, _ in self.share.links:
-            if kind != SPRING and own in (parent, child):
-                apart &= bodies != parent + child - own
-        filters = shapes["category"][others] & shapes["mask"][slot], shapes["mask"][others] & shapes["category"][slot]
-        return apart & (filters[0] != 0) & (filters[1] != 0) & ((kinds[bodies] == DYNAMIC) | (kinds[own] == DYNAMIC))
+        return collision_filter(self.shard.tables, self.index, slot, others).passes()
 
     def _index(self, unfiltered: list[Assembly]) -> None:
         """Rule out the pairs that must not collide, and list what each tick has to do."""
-        client, tables = self.client, self.share.tables
+        client, tables = self.client, self.shard.tables
         present = np.array(sorted(self.shapes), np.int64)
         sensors = tables.shapes["sensor"][self.index, present] != 0
         solid = present[~sensors & (tables.shapes["mask"][self.index, present] != 0)]
@@ -329,15 +322,15 @@ class BulletWorld:
             dynamic = assembly.bodies[driven:]
             for link, slot in dynamic:
                 body = self.bodies[slot]
-                coasts = assembly.plan.rigid and not body.damping and not self.share.links
+                coasts = assembly.plan.rigid and not body.damping and not self.shard.topology
                 self.movers.append((assembly.id, link, self.row(slot) * MOTION.itemsize, body.mass * coasts))
-                damped = (body.damping or body.spin_damping) and not assembly.damps_natively(body)
+                damped = (body.damping or body.angular_damping) and not assembly.damps_natively(body)
                 if damped or assembly.tumbles(body):
                     self.tended.append((assembly, link, slot))
             hanging = [(link, self.row(slot) * MOTION.itemsize) for link, slot in dynamic if link >= 0]
             if hanging:
                 self.chains.append((assembly.id, [link for link, _ in hanging], [offset for _, offset in hanging]))
-        self.springs = [joint for joint, link in enumerate(self.share.links) if link[0] == SPRING]
+        self.springs = [joint for joint, link in enumerate(self.shard.topology) if link[0] == SPRING]
         self.needs_care = bool(self.tended or self.kinematic or self.motorised or self.springs)
 
 

@@ -49,12 +49,12 @@ def set_pose(handle: int, motion: Record) -> None:
 def set_velocity(handle: int, motion: Record) -> None:
     body = record_at(handle, cp.BODY)
     put(body.v, (motion.velocity[0], motion.velocity[1]))
-    body.w = motion.spin[2]
+    body.w = motion.angular_velocity[2]
 
 
 @routine
 def _new_shape(body: int, slot: int, shape: Record, geometry: Geometry, prototypes: Array, corners: Array) -> int:
-    count = outline(shape, geometry, vec(shape.offset), quat(shape.turn), corners)
+    count = outline(shape, geometry, vec(shape.offset), quat(shape.rotation), corners)
     if shape.kind == SPHERE:
         handle = _from_prototype(cp.circle_alloc(), prototypes, cp.A_CIRCLE)
         circle = record_at(handle, cp.CIRCLE)

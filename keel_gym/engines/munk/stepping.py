@@ -75,7 +75,7 @@ def _rebuild(
     motion: Array,
     shapes: Array,
     joints: Array,
-    links: Array,
+    topology: Array,
     owners: Array,
     next_part: Array,
     geometry: Geometry,
@@ -99,25 +99,25 @@ def _rebuild(
             )
     if reshaped:
         cp.space_set_slop(space, fitting_slop(shapes, kinds, owners, geometry.info))
-    for index in range(len(links) if rejoin else 0):
-        link = links[index]
-        parent = _body_of(space, handles, link.parent)
-        add_joint(space, link.kind, parent, handles[link.child], joints[index], constraints[index], prototypes)
+    for index in range(len(topology) if rejoin else 0):
+        edge = topology[index]
+        parent = _body_of(space, handles, edge.parent)
+        add_joint(space, edge.kind, parent, handles[edge.child], joints[index], constraints[index], prototypes)
 
 
 @inline
 def _load(body: Record, properties: Record, motion: Record, gravity: Array, first: bool, substep: float) -> None:
     """Gravity and damping go in as forces, which the library applies between moving bodies and solving contacts."""
-    vx, vy, spin = body.v[0], body.v[1], body.w
+    vx, vy, angular_velocity = body.v[0], body.v[1], body.w
     if first:
-        vx, vy, spin = motion.velocity[0], motion.velocity[1], motion.spin[2]
+        vx, vy, angular_velocity = motion.velocity[0], motion.velocity[1], motion.angular_velocity[2]
     if properties.damping > 0.0:
         rate = properties.damping * substep
         kept = math.exp(-rate) if rate < 746.0 else 0.0  # the same, without the slow path for underflow
-        vx, vy, spin = vx * kept, vy * kept, spin * kept
+        vx, vy, angular_velocity = vx * kept, vy * kept, angular_velocity * kept
     body.f[0] = motion.force[0] + body.m * (gravity[0] + (vx - body.v[0]) / substep)
     body.f[1] = motion.force[1] + body.m * (gravity[1] + (vy - body.v[1]) / substep)
-    body.t = motion.torque[2] + body.i * (spin - body.w) / substep
+    body.t = motion.torque[2] + body.i * (angular_velocity - body.w) / substep
 
 
 @inline
@@ -150,13 +150,15 @@ def _prefetch(spaces: Array, handles: Array, constraints: Array, kinds: Array, w
 
 
 @routine
-def _drive(kind: int, joint: Record, parent_handle: int, child_handle: int, motor: int, substep: float) -> None:
+def _drive(
+    kind: int, joint: Record, target: float, parent_handle: int, child_handle: int, motor: int, substep: float
+) -> None:
     """A joint's spring, damping and motor for the coming substep, from where its bodies will be by then."""
     parent, child = record_at(parent_handle, cp.BODY), record_at(child_handle, cp.BODY)
     if kind == HINGE:
         speed = child.w - parent.w
         position = child.a - parent.a - joint.rest_angle + speed * substep
-        effort = motor_effort(joint) - joint.damping * speed
+        effort = motor_effort(joint, target) - joint.damping * speed
         _push(child, ZERO, effort)
         _push(parent, ZERO, -effort)
     else:
@@ -166,13 +168,15 @@ def _drive(kind: int, joint: Record, parent_handle: int, child_handle: int, moto
         gap = add_scaled(sub(reach, parent_arm), rate, substep)
         axis = _turned(parent, vec(joint.axis)) if kind == SLIDER else unit(gap)
         position, speed = dot(gap, axis), dot(rate, axis)
-        effort = motor_effort(joint) + spring_force(joint.stiffness, joint.damping, position - joint.rest_length, speed)
+        effort = motor_effort(joint, target) + spring_force(
+            joint.stiffness, joint.damping, position - joint.rest_length, speed
+        )
         force = scale(axis, effort)
         _push(child, force, cross(child_arm, force)[2])
         _push(parent, scale(force, -1.0), -cross(parent_arm, force)[2])
     if not motor:
         return
-    wanted = joint.target if joint.motor == MOTOR_VELOCITY else motor_gain(joint, substep) * (joint.target - position)
+    wanted = target if joint.motor == MOTOR_VELOCITY else motor_gain(joint, substep) * (target - position)
     record_at(motor, cp.CONSTRAINT).max_force = joint.max_force if is_servo(joint) else 0.0
     if kind == HINGE:
         cp.motor_set_rate(motor, -wanted)
@@ -224,23 +228,24 @@ def step_worlds(
     motion: Array,
     shapes: Array,
     joints: Array,
-    links: Array,
+    joint_states: Array,
+    topology: Array,
     owners: Array,
     next_part: Array,
     gravity: Array,
     geometry: Geometry,
     prototypes: Array,
     listener: int,
-    corners_by_seat: Array,
-    rows_by_seat: Array,
+    corners_by_thread: Array,
+    rows_by_thread: Array,
     substep: float,
     substeps: int,
-    seat: int,
+    thread: int,
     start: int,
     stop: int,
 ) -> int:
-    """Each seat has one of the library's growing arrays, which gets the contact rows word by word."""
-    touching, corners, rows = cp.array_new(np.int32(16)), corners_by_seat[seat], rows_by_seat[seat]
+    """Each thread has one of the library's growing arrays, which gets the contact rows word by word."""
+    touching, corners, rows = cp.array_new(np.int32(16)), corners_by_thread[thread], rows_by_thread[thread]
     arbiters, words = record_at(touching, cp.ARRAY), record_at(rows, cp.ARRAY)
     for world in range(start, stop):
         _prefetch(spaces, handles, constraints, kinds, min(world + 1, stop - 1))
@@ -256,7 +261,7 @@ def step_worlds(
         if fresh or world_changes[world] & JOINTS_CHANGED or all_changes & (RESHAPED | NEW):
             _rebuild(
                 space, fresh, fresh or world_changes[world] & JOINTS_CHANGED != 0, handles[world], constraints[world],
-                changes[world], kinds[world], bodies[world], motion[world], shapes[world], joints[world], links,
+                changes[world], kinds[world], bodies[world], motion[world], shapes[world], joints[world], topology,
                 owners, next_part, geometry, prototypes, corners,
             )  # fmt: skip
         if not fresh:
@@ -269,14 +274,14 @@ def step_worlds(
                 if kinds[world, slot] == DYNAMIC:
                     body = record_at(handles[world, slot], cp.BODY)
                     _load(body, bodies[world, slot], motion[world, slot], gravity[world], number == 0, substep)
-            for index in range(len(links)):
-                link = links[index]
-                if link.kind != FIXED:
-                    parent, child = _body_of(space, handles[world], link.parent), handles[world, link.child]
+            for index in range(len(topology)):
+                edge = topology[index]
+                if edge.kind != FIXED:
+                    parent, child = _body_of(space, handles[world], edge.parent), handles[world, edge.child]
                     joint, made = joints[world, index], constraints[world, index]
                     if is_servo(joint) and not made[DRIVE]:
-                        made[DRIVE] = add_motor(space, link.kind, parent, child, joint, prototypes)
-                    _drive(link.kind, joint, parent, child, made[DRIVE], substep)
+                        made[DRIVE] = add_motor(space, edge.kind, parent, child, joint, prototypes)
+                    _drive(edge.kind, joint, joint_states[world, index].target, parent, child, made[DRIVE], substep)
             arbiters.num = 0
             cp.space_step(space, substep)
             for index in range(arbiters.num):
@@ -291,6 +296,6 @@ def step_worlds(
                 body, state = record_at(handles[world, slot], cp.BODY), motion[world, slot]
                 put(state.position, (body.p[0], body.p[1]))
                 put(state.velocity, (body.v[0], body.v[1]))
-                state.angle, state.spin[2] = body.a, body.w
+                state.angle, state.angular_velocity[2] = body.a, body.w
     cp.array_free(touching)
     return 0

@@ -4,11 +4,12 @@ import numpy as np
 
 from keel_gym.compiled.lanes import WIDTH
 from keel_gym.compiled.threads import Threads
-from keel_gym.engines.protocol import CONTACT, FRESH, RECALLED, Engine, Tables, record
+from keel_gym.engines.protocol import CONTACT, Engine, Tables, record
 from keel_gym.engines.simd.likeness import likeness_arrays
 from keel_gym.engines.simd.solver import NEED_MEMORY, NEED_PAIRS, NEED_ROWS, ROWS_USED, step_blocks
 from keel_gym.engines.simd.state import ROWS, WARM_START, Workspace
 from keel_gym.engines.simd.topology import plant
+from keel_gym.engines.substeps import SpringSubsteps
 from keel_gym.engines.threaded import RowJoiner
 
 _JOINT_IMPULSES = record(impulses=ROWS + 2)
@@ -18,10 +19,10 @@ class SimdEngine(Engine):
     """All that it keeps between steps is each world's warm-start impulses, which snapshots carry."""
 
     name = "simd"
-    has_meshes = False
 
     def __init__(self, tables: Tables, threads: Threads) -> None:
         super().__init__(tables, threads)
+        self._substeps = SpringSubsteps(tables)
         self._join = RowJoiner(threads)
         self._memory = np.zeros((tables.num_worlds, 0), WARM_START)
         self._remembered = np.zeros(tables.num_worlds, np.int64)
@@ -41,14 +42,20 @@ class SimdEngine(Engine):
             return
         if self._impulses.shape != t.joints.shape:
             self._impulses = np.zeros(t.joints.shape, _JOINT_IMPULSES)
-        self._space = Workspace(self.threads, len(t.owners), plant(t.links, len(t.owners)), self._pair_room)
+        self._reserve(2 * len(t.owners))
+        self._space = Workspace(self.threads, len(t.owners), plant(t.joint_topology, len(t.owners)), self._pair_room)
         self._step = self.threads.bind(
             step_blocks, *self._space.arrays, t.world_changes, t.changes, *likeness_arrays(t), t.motion, t.owners,
-            t.gravity, self._impulses, self._memory, self._remembered, self._done, self._needs, self._rows, insist=True,
+            t.gravity, t.joint_states, self._impulses, self._memory, self._remembered, self._done, self._needs,
+            self._rows, insist=True,
         )  # fmt: skip
         self._revision = t.revision
 
-    def step(self, dt: float, substeps: int) -> np.ndarray:
+    def check(self) -> None:
+        self._substeps.plan()
+
+    def step(self, dt: float, substeps: int | None) -> np.ndarray:
+        substeps = self._substeps.count(dt, substeps)
         found: list[np.ndarray] = []
         while True:
             self._follow_layout()
@@ -66,25 +73,8 @@ class SimdEngine(Engine):
         if width > self._memory.shape[1]:
             extra = np.zeros((len(self._memory), width + width // 4 - self._memory.shape[1]), WARM_START)
             self._memory = np.concatenate([self._memory, extra], axis=1)
-            self._revision = -1
+            self.tables.revision += self._revision >= 0
 
-    def memory(self, worlds: np.ndarray) -> dict[str, np.ndarray]:
+    def data(self) -> dict[str, np.ndarray]:
         self._follow_layout()
-        keeps = self.tables.world_changes[worlds] & (FRESH | RECALLED) != FRESH
-        counts = self._remembered[worlds] * keeps
-        starts = self._memory[worlds, : counts.max(initial=0)]
-        starts[np.arange(starts.shape[1]) >= counts[:, None]] = np.zeros((), WARM_START)
-        joints = np.where(keeps[:, None, None], self._impulses["impulses"][worlds], 0.0)
-        return {"counts": counts, "pairs": starts["key"], "contacts": starts["impulses"], "joints": joints}
-
-    def recall(self, worlds: np.ndarray, memory: dict[str, np.ndarray]) -> None:
-        width = memory["pairs"].shape[1]
-        self._reserve(width)
-        self._follow_layout()
-        self._memory["key"][worlds, :width], self._memory["impulses"][worlds, :width] = (
-            memory["pairs"],
-            memory["contacts"],
-        )
-        self._remembered[worlds] = np.clip(memory["counts"], 0, width)
-        self._impulses["impulses"][worlds] = memory["joints"]
-        self.tables.world_changes[worlds] |= RECALLED
+        return {"remembered": self._remembered, "warm_starts": self._memory, "joints": self._impulses}

@@ -11,7 +11,7 @@ from keel_gym.compiled.memory import address_in, load
 from keel_gym.engines.protocol import FRESH, JOINT, JOINTS_CHANGED, NEW, RESHAPED, Tables, offset_of
 
 Builds = tuple[Array, Array, Array, Array]  # kinds, bodies, shapes and joints
-_JOINT_FRAME = offset_of(JOINT, "parent_anchor")  # from here on, a joint changes only with notice
+_JOINT_FRAME = offset_of(JOINT, "lower")  # from here on, a joint changes only with notice
 _UNKNOWN, _ALIKE, _UNLIKE = range(3)
 
 

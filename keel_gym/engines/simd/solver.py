@@ -150,6 +150,7 @@ def step_blocks(
     motion: Array,
     owners: Array,
     gravities: Array,
+    states: Array,
     impulses: Array,
     memory: Array,
     remembered: Array,
@@ -183,7 +184,7 @@ def step_blocks(
             wake_roots(work, trees, moving)
         gravity = load_motion(work, first, count, motion, gravities, moving)
         if len(links):
-            load_drives(work, first, count, joints, impulses, world_changes)
+            load_drives(work, first, count, joints, states, impulses, world_changes)
         for number in range(substeps):
             prefetch_share(motion, first + WIDTH, number, substeps)
             for slot in range(len(owners)):

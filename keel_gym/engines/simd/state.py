@@ -6,7 +6,7 @@ import numpy as np
 
 from keel_gym.compiled.lanes import BYTES, offsets, struct
 from keel_gym.compiled.threads import Threads
-from keel_gym.engines.protocol import BODY, JOINT, MOTION, SHAPE, record
+from keel_gym.engines.protocol import BODY, JOINT, JOINT_STATE, MOTION, SHAPE, record
 from keel_gym.engines.simd.topology import Forest
 
 POINTS = 4  # in one pair's manifold
@@ -15,15 +15,17 @@ ROWS = 6  # in one joint
 
 def _fields(dtype: np.dtype, skip: int = 0) -> dict[str, int]:
     """A table's float fields. A struct that lists them in a run is filled by one transposing copy."""
-    return {name: dtype[name].itemsize // 8 for name in (dtype.names or ())[skip:]}
+    short = {"angular_velocity": "spin", "angular_damping": "spin_damping", "rotation": "turn"}
+    return {short.get(name, name): dtype[name].itemsize // 8 for name in (dtype.names or ())[skip:]}
 
 
 _BODY = _fields(MOTION) | _fields(BODY) | {
     "dynamic": 1, "moves": 1, "kept": 1, "spin_kept": 1, "inverse_mass": 1, "inverse_moments": 3,
     "inverse_inertia": 9, "velocity_before": 3, "spin_before": 3,
 }  # fmt: skip
-# The first three are the table's six integers, two to a word.
-_SHAPE = {"kind_word": 1, "filter_word": 1, "sensor_word": 1} | _fields(SHAPE, skip=6) | {
+_INTEGERS = {f"{name}_word": 1 for name in ("kind", "mesh", "filter", "mask", "sensor", "concave")}
+# The first six are the table's integers.
+_SHAPE = _INTEGERS | _fields(SHAPE, skip=6) | {
     "center": 3, "axes": 9, "low": 3, "high": 3, "skin": 1, "swing": 1,
 }  # fmt: skip
 # These begin with what leaves them: a contact row's floats, and a warm start.
@@ -44,7 +46,7 @@ _POINT = {
     "firmness": 1, "drag": 3, "drift": 3,
 }  # fmt: skip
 # The impulses come first: the locked rows', then the motor's (or a sixth locked row's) and the two limits'.
-_JOINT = _fields(JOINT) | {
+_JOINT = _fields(JOINT_STATE) | _fields(JOINT) | {
     "impulses": ROWS - 1, "driven": 1, "stops": 2, "wanted": 1, "budget": 1, "give": 1, "mass": 1, "childs_axis": 3,
     "arm_a": 3, "arm_b": 3, "direction": 3, "gap": 3, "twist": 3,
 }  # fmt: skip

@@ -47,7 +47,7 @@ def _in_plain_trees(links: list[tuple[int, ...]]) -> list[bool]:
 
 def plant(links: np.ndarray, slots: int) -> Forest:
     members, links = np.zeros(slots + 1, MEMBER), links.copy()
-    links["in_tree"] = _in_plain_trees(links.tolist())
+    links["in_tree"] = _in_plain_trees(links[["kind", "parent", "child", "in_tree"]].tolist())
     links["parent"][links["parent"] == THE_WORLD] = slots
     paths: dict[int, list[int]] = {}
     freedoms, modes = 0, 1  # mode 0 stands for none
@@ -60,7 +60,7 @@ def plant(links: np.ndarray, slots: int) -> Forest:
         members[slot] = 1, parent, len(paths), modes, 0, len(inherited), len(path), padded, 0, len(paths), 0
         paths[slot], freedoms, modes = path, freedoms + count, modes + len(path)
 
-    for kind, parent, child, _ in links[links["in_tree"] != 0].tolist():
+    for kind, parent, child, *_ in links[links["in_tree"] != 0].tolist():
         if parent not in paths:
             join(parent, -1, 0 if parent == slots else _ROOT_FREEDOMS)
         join(child, parent, _FREEDOMS[kind])

@@ -8,7 +8,7 @@ from keel_gym.compiled.jit import Array, Record, inline, routine
 from keel_gym.compiled.lanes import BYTES, WIDTH, bits, from_bits, gather, nothing, splat, where
 from keel_gym.compiled.memory import address_in, address_of, load, prefetch, store
 from keel_gym.compiled.vectors import Vec, unrotate
-from keel_gym.engines.protocol import DYNAMIC, FRESH, KINEMATIC, NEW, RECALLED
+from keel_gym.engines.protocol import DYNAMIC, JOINT_STATE, KINEMATIC, NEW
 from keel_gym.engines.simd.bodies import fix_body, invert_masses, start_body
 from keel_gym.engines.simd.likeness import Builds
 from keel_gym.engines.simd.state import (
@@ -29,7 +29,8 @@ from keel_gym.engines.simd.state import (
 )
 
 _STATE_WORDS = 14  # a motion record up to its force
-_DRIVE_WORDS = 5  # a joint record up to its velocity
+_DRIVE_WORDS = 6  # a joint's motor
+_JOINT_MODEL = JOINT_STATE.itemsize // 8 * BYTES
 
 
 @routine
@@ -68,7 +69,7 @@ def _word(address: int, word: int, lane: int) -> int:
 
 @inline
 def _forgets(world_changes: Array, world: int) -> bool:
-    return world_changes[world] & (FRESH | RECALLED) == FRESH
+    return False
 
 
 @routine
@@ -85,6 +86,9 @@ def load_build(work: Record, first: int, count: int, builds: Builds, moving: Arr
         body, address = body_at(work.bodies, slot), work.bodies + slot * BODY_SIZE
         moving[slot] = moves != 0
         _load(shapes, first, count, slot, shapes.itemsize // 8, work.shapes + slot * SHAPE_SIZE)
+        for lane in range(WIDTH):
+            shape = shapes[first + min(lane, count - 1), slot]
+            store(_word(work.shapes + slot * SHAPE_SIZE, 2, lane), shape.category | shape.mask << 32)
         if not moves:
             continue
         _load(bodies, first, count, slot, bodies.itemsize // 8, address + BODY_MASS)
@@ -93,12 +97,12 @@ def load_build(work: Record, first: int, count: int, builds: Builds, moving: Arr
         for lane in range(WIDTH if bits(body.damping + body.spin_damping > 0.0) else 0):
             own = bodies[first + min(lane, count - 1), slot]
             store(_word(address + BODY_KEPT, 0, lane), math.exp(-own.damping * substep))
-            store(_word(address + BODY_KEPT, 1, lane), math.exp(-own.spin_damping * substep))
+            store(_word(address + BODY_KEPT, 1, lane), math.exp(-own.angular_damping * substep))
         invert_masses(body)
         mass += where(from_bits(dynamic), body.mass, 0.0)
     value_at(work.least_give, 0).value = 1.0 / mass
     for index in range(joints.shape[1]):
-        _load(joints, first, count, index, joints.itemsize // 8, work.joints + index * JOINT_SIZE)
+        _load(joints, first, count, index, joints.itemsize // 8, work.joints + index * JOINT_SIZE + _JOINT_MODEL)
         joint = joint_at(work.joints, index)
         joint.childs_axis = unrotate(joint.rest, joint.axis)
 
@@ -123,13 +127,16 @@ def load_motion(work: Record, first: int, count: int, motion: Array, gravity: Ar
 
 
 @routine
-def load_drives(work: Record, first: int, count: int, joints: Array, impulses: Array, world_changes: Array) -> None:
+def load_drives(
+    work: Record, first: int, count: int, joints: Array, states: Array, impulses: Array, world_changes: Array
+) -> None:
     forgetting = 0
     for lane in range(WIDTH):
         forgetting |= _forgets(world_changes, first + min(lane, count - 1)) << lane
     for index in range(joints.shape[1]):
         address = work.joints + index * JOINT_SIZE
-        _load(joints, first, count, index, _DRIVE_WORDS, address)
+        _load(joints, first, count, index, _DRIVE_WORDS, address + _JOINT_MODEL)
+        _load(states, first, count, index, 4, address)
         _load(impulses, first, count, index, ROWS + 2, address + JOINT_IMPULSES)
         for number in range(ROWS + 2 if forgetting else 0):
             impulse = value_at(address + JOINT_IMPULSES, number)
@@ -229,5 +236,8 @@ def store_block(
                 contact, address = rows[row], work.pairs + info.index * PAIR_SIZE
                 contact.world, contact.a, contact.b, contact.last = world, info.a, info.b, info.touching >> lane & 1
                 _copy_out(address, 7, lane, address_of(contact.point))
+                for axis in range(3):
+                    contact.total_impulse[axis] = contact.normal[axis] * contact.impulse
+                    contact.last_force[axis] = contact.last_torque[axis] = 0.0
                 row += 1
         remembered[world] = held

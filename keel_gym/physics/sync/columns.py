@@ -9,17 +9,17 @@ import numpy as np
 from keel_gym.compiled.jit import bind
 from keel_gym.compiled.threads import Threads
 from keel_gym.ecs import World
-from keel_gym.engines.protocol import MOVED, NEW, RESHAPED, Tables
+from keel_gym.engines.protocol import MOVED, NEW, RESHAPED, Engine, Feature, Tables
 from keel_gym.errors import PhysicsError
-from keel_gym.physics import faults
-from keel_gym.physics.fields import READERS, RELINK, Dimension
-from keel_gym.physics.layout import Layout, Watch
-from keel_gym.physics.linkage import pull_joints, push_joints
-from keel_gym.physics.meshes import meshes_of
-from keel_gym.physics.transfer import clear_marks, pull_bodies, push_bodies, read_column, release_pending
+from keel_gym.physics.assets.meshes import meshes_of
+from keel_gym.physics.model import faults
+from keel_gym.physics.model.layout import Layout, Watch
+from keel_gym.physics.model.schema import MOTOR, READERS, RELINK, Dimension
+from keel_gym.physics.sync.bodies import clear_marks, pull_bodies, push_bodies, read_column, release_pending
+from keel_gym.physics.sync.joints import pull_joints, push_joints
 
 
-class Mirror:
+class Sync:
     """The tables for one world's 2D or 3D bodies. Nothing reaches them unchecked, and a refused write waits."""
 
     def __init__(
@@ -27,10 +27,12 @@ class Mirror:
         world: World,
         dimension: Dimension,
         gravity: tuple[float, float, float],
-        has_meshes: bool,
+        engine: type[Engine] | None,
         threads: Threads | None = None,
     ):
-        self.store, self.dimension, self._has_meshes = world.store, dimension, has_meshes
+        self.store, self.dimension, self._engine = world.store, dimension, engine
+        self._features = int(engine.features if engine else ~Feature(0))
+        self._measures = not (engine and engine.writes_joint_states)
         self.threads = threads or Threads(None, self.store.num_worlds)
         self.meshes = meshes_of(world)
         self.tables = Tables(self.store.num_worlds, dimension.planar, gravity, self.meshes.geometry())
@@ -75,6 +77,7 @@ class Mirror:
             self.follow_layout(force=True)
             self._read(worlds)
         if self._unpushed:
+            self.tables.model_revision += bool(self._unpushed & (RESHAPED | NEW | MOTOR))
             if self._push_bodies(len(worlds), worlds, self.restarting is not None):
                 raise self._refusal()
             if layout.joint_entities and self._push_joints(len(worlds), worlds, verbatim):
@@ -95,11 +98,11 @@ class Mirror:
         """Write the engine's results to the columns. Returns whether any world blew up."""
         blown = self._pull_bodies(self.tables.num_worlds, dt)
         if self.layout.joint_entities:
-            self.measure_joints(self.everywhere, dt)
+            self._pull_joints(self.tables.num_worlds, self.everywhere, self._measures, dt)
         return blown != 0
 
-    def measure_joints(self, worlds: np.ndarray, dt: float) -> None:
-        self._pull_joints(len(worlds), worlds, dt)
+    def measure_joints(self, worlds: np.ndarray) -> None:
+        self._pull_joints(len(worlds), worlds, True, 0.0)
 
     def mark(self, worlds: Any, slots: Any, marks: int) -> None:
         """Have the next push treat some slots as written."""
@@ -156,8 +159,8 @@ class Mirror:
 
     def _refusal(self) -> PhysicsError:
         dimension, layout, (fault, world, index) = self.dimension, self.layout, self._first_fault()
-        entity = layout.joint_entities[index] if fault >= faults.FIRST_JOINT_FAULT else int(layout.entities[index])
-        message = faults.MESSAGES[fault].format(
+        entity = layout.joint_entities[index] if faults.is_of_a_joint(fault) else int(layout.entities[index])
+        message = faults.message_of(fault, self._engine.name if self._engine else "").format(
             **{role: getattr(dimension, role).__name__ for role in ("transform", "body", "collider", "joint")},
             sizes="width, height" if dimension.planar else "size_x, size_y, size_z",
             mesh="polygon" if dimension.planar else "mesh",
@@ -165,23 +168,30 @@ class Mirror:
         return PhysicsError(f"{self.describe(entity, world)}: {message}")
 
     def _bind(self) -> None:
-        t, layout, share = self.tables, self.layout, self.threads.bind
-        self._push_bodies = share(
+        t, layout, launch = self.tables, self.layout, self.threads.bind
+        self._push_bodies = launch(
             push_bodies, layout.seen, layout.marks, layout.pending, layout.places, layout.traits, t.owners, t.next_part,
             t.motion, t.bodies, t.shapes, t.kinds, t.changes, t.world_changes, layout.edited, t.geometry.info,
-            t.planar, self._has_meshes, self._found,
+            t.planar, self._features, self._found,
         )  # fmt: skip
-        self._push_joints = share(
-            push_joints, layout.joint_seen, layout.joint_marks, layout.joint_places, t.joints, t.links, layout.seen,
-            layout.marks, layout.places, t.motion, t.bodies, t.kinds, t.changes, t.world_changes, layout.edited,
-            t.planar, self._found,
+        self._push_joints = launch(
+            push_joints, layout.joint_seen, layout.joint_marks, layout.joint_places, t.joints, t.joint_states,
+            t.joint_topology, layout.seen, layout.marks, layout.places, t.motion, t.bodies, t.kinds, t.changes,
+            t.world_changes, layout.edited, t.planar, self._features, self._found,
         )  # fmt: skip
         self._release_pending = bind(release_pending, layout.pending, t.motion, t.kinds, t.planar)
-        self._clear_marks = share(clear_marks, layout.marks, layout.joint_marks, layout.edited)
-        self._pull_bodies = share(
+        self._clear_marks = launch(clear_marks, layout.marks, layout.joint_marks, layout.edited)
+        self._pull_bodies = launch(
             pull_bodies, layout.seen, layout.pending, layout.places, t.motion, t.kinds, t.changes, t.world_changes,
             self.blown, t.planar,
         )  # fmt: skip
-        self._pull_joints = share(
-            pull_joints, layout.joint_seen, layout.joint_places, t.joints, t.links, t.motion, t.planar
+        self._pull_joints = launch(
+            pull_joints,
+            layout.joint_seen,
+            layout.joint_places,
+            t.joints,
+            t.joint_states,
+            t.joint_topology,
+            t.motion,
+            t.planar,
         )

@@ -16,7 +16,7 @@ _PAST_THE_CACHE = 8_000_000  # bytes; a larger undo copy would only push out the
 
 
 @job
-def _copy_worlds(plan: Array, large: bool, seat: int, start: int, stop: int) -> int:
+def _copy_worlds(plan: Array, large: bool, thread: int, start: int, stop: int) -> int:
     for row in range(len(plan)):
         target, source, size = plan[row, 0], plan[row, 1], plan[row, 2]
         if large:
@@ -27,7 +27,7 @@ def _copy_worlds(plan: Array, large: bool, seat: int, start: int, stop: int) -> 
 
 
 @job
-def _fill_worlds(plan: Array, worlds: Array, seat: int, start: int, stop: int) -> int:
+def _fill_worlds(plan: Array, worlds: Array, thread: int, start: int, stop: int) -> int:
     for row in range(len(plan)):
         target, source, size = plan[row, 0], plan[row, 1], plan[row, 2]
         for world in worlds[start:stop]:
@@ -47,7 +47,7 @@ def _saver(threads: Threads, backups: list[tuple[np.ndarray, np.ndarray]]) -> Ca
     return threads.bind(_copy_worlds, _plan([(backup, array) for array, backup in backups]), large)
 
 
-class Copies:
+class Rollback:
     """`zeroed` arrays over worlds start each episode at 0; `kept` ones outlive it. An undo restores both.
 
     Columns that nothing has ever written are left out of either copy.
@@ -61,6 +61,7 @@ class Copies:
         self._nominal += [(array, np.zeros_like(array[:1])) for array in zeroed]
         self._backups = [(array, array.copy()) for array in (*zeroed, *kept)]
         self._motion, self._changes = simulation.tables.motion.copy(), simulation.tables.changes.copy()
+        self._joint_states = simulation.tables.joint_states.copy()
         pending = simulation.layout.pending
         self._pending, self._waiting = np.empty_like(pending), False
         self._save_pending = _saver(simulation.threads, [(pending, self._pending)])
@@ -75,11 +76,13 @@ class Copies:
     def restart(self, worlds: np.ndarray) -> None:
         self._notice_writes()
         self._restart(len(worlds), worlds)
+        self._simulation.forget(worlds)
+        self._simulation.tables.model_revision += 1
 
     def save(self) -> None:
         self._notice_writes()
         self._save(self._store.num_worlds)
-        self._waiting = self._simulation.mirror.waiting
+        self._waiting = self._simulation.sync.waiting
         if self._waiting:
             self._save_pending(self._store.num_worlds)
 
@@ -92,9 +95,11 @@ class Copies:
             column.data[...] = backup
             column.revision += 1
         self._store.writes += 1
-        self._simulation.mirror.restarting = None
-        exact = {"motion": self._motion} | ({"pending": self._pending} if self._waiting else {})
-        self._simulation.restore(self._simulation.mirror.everywhere, exact, self._changes & NEW)
+        self._simulation.sync.restarting = None
+        exact = {"motion": self._motion, "joint_states": self._joint_states} | (
+            {"pending": self._pending} if self._waiting else {}
+        )
+        self._simulation.restore(self._simulation.sync.everywhere, exact, self._changes & NEW)
 
     def _notice_writes(self) -> None:
         if self._writes == self._store.writes:
@@ -111,6 +116,7 @@ class Copies:
             self._columns[column] = np.repeat(self._first_rows[column], len(column.data), axis=0)
         tables = self._simulation.tables
         backups = [*self._backups, (tables.motion, self._motion), (tables.changes, self._changes)]
+        backups.append((tables.joint_states, self._joint_states))
         backups += [(column.data, backup) for column, backup in self._columns.items()]
         threads = self._simulation.threads
         self._save = _saver(threads, backups)

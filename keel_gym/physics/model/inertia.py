@@ -29,9 +29,24 @@ from keel_gym.compiled.vectors import (
     unrotate,
     vec,
 )
-from keel_gym.engines.protocol import BOX, CAPSULE, DYNAMIC, MESH, NO_SHAPE, SPHERE, STATIC
-from keel_gym.physics import faults
-from keel_gym.physics.fields import HAS_CENTER, HAS_COLLIDER, HAS_INERTIA
+from keel_gym.engines.protocol import (
+    BOX,
+    CAPSULE,
+    CYLINDER,
+    DYNAMIC,
+    ELLIPSOID,
+    MESH,
+    NO_SHAPE,
+    PLANE,
+    SPHERE,
+    STATIC,
+    Feature,
+)
+from keel_gym.physics.model import faults
+from keel_gym.physics.model.schema import HAS_CENTER, HAS_COLLIDER, HAS_INERTIA
+
+_NEEDS = tuple(map(int, (0, 0, 0, Feature.MESHES, Feature.PLANES, Feature.CYLINDERS, Feature.ELLIPSOIDS)))  # by kind
+_HEIGHT_FIELDS = int(Feature.HEIGHT_FIELDS)
 
 
 @inline
@@ -49,7 +64,7 @@ def _size_shape(shape: Record, seen: Record, stretch: Vec, static: bool, meshes:
         size, radius = ZERO, seen.radius * stretch[0]
         if radius <= 0.0:
             return faults.NO_RADIUS
-    elif kind == BOX:
+    elif kind == BOX or kind == ELLIPSOID:
         if size[0] <= 0.0 or size[1] <= 0.0 or (size[2] <= 0.0 and not planar):
             return faults.NO_SIZE
     elif kind == CAPSULE:
@@ -59,6 +74,14 @@ def _size_shape(shape: Record, seen: Record, stretch: Vec, static: bool, meshes:
             size, radius = (size[0], 0.0, 0.0), seen.segment_radius * stretch[1]
         else:
             size, radius = (0.0, 0.5 * size[1], 0.0), size[0]
+    elif kind == CYLINDER:
+        if size[0] <= 0.0 or size[1] <= 0.0:
+            return faults.NO_SIZE
+        if stretch[0] != stretch[2]:
+            return faults.UNEVEN_SCALE
+        size = size[0], 0.5 * size[1], size[0]
+    elif kind == PLANE:
+        size = ZERO
     else:
         size, mesh = stretch, int(seen.mesh)
         if not 0 < mesh < len(meshes) or meshes[mesh].planar != planar:
@@ -97,6 +120,10 @@ def _spread(shape: Record, meshes: Array, planar: bool) -> tuple[float, Vec, Bas
         return mesh.volume * x * y * z, times(vec(mesh.centroid), (x, y, z)), covariance
     if shape.kind == BOX:
         return 4.0 * x * y * (1.0 if planar else 2.0 * z), ZERO, _diagonal(x * x / 3.0, y * y / 3.0, z * z / 3.0)
+    if shape.kind == CYLINDER:
+        return 2.0 * math.pi * x * x * y, ZERO, _diagonal(x * x / 4.0, y * y / 3.0, x * x / 4.0)
+    if shape.kind == ELLIPSOID:
+        return 4.0 / 3.0 * math.pi * x * y * z, ZERO, _diagonal(x * x / 5.0, y * y / 5.0, z * z / 5.0)
     # A round shape is a straight middle, perhaps of no length, and two half-round ends.
     if planar:
         r = max(r, 1e-9 * x)
@@ -149,8 +176,8 @@ def _weigh(slot: int, shapes: Array, next_part: Array, meshes: Array, planar: bo
         shape = shapes[part]
         if shape.kind != NO_SHAPE and (shape.sensor == 0 or not solid):
             volume, middle, covariance = _spread(shape, meshes, planar)
-            middle = add(vec(shape.offset), rotate(quat(shape.turn), middle))
-            covariance, arm = _in_frame(covariance, inverse(quat(shape.turn))), sub(middle, about)
+            middle = add(vec(shape.offset), rotate(quat(shape.rotation), middle))
+            covariance, arm = _in_frame(covariance, inverse(quat(shape.rotation))), sub(middle, about)
             total += volume
             centroid = add_scaled(centroid, middle, volume)
             xs = add_scaled(xs, add_scaled(covariance[0], arm, arm[0]), volume)
@@ -171,7 +198,7 @@ def shape_body(
     next_part: Array,
     meshes: Array,
     planar: bool,
-    has_meshes: bool,
+    features: int,
 ) -> tuple[int, int]:
     """Work out one body's shapes, mass frame and inertia, from one world's rows. Returns a fault and its slot."""
     own = seen[slot]
@@ -183,14 +210,17 @@ def shape_body(
         shape, fields = shapes[part], seen[part]
         shape.kind = NO_SHAPE
         if traits[part] & HAS_COLLIDER:
-            if fields.shape_type == MESH and not has_meshes:
-                return faults.NO_MESHES, part
+            if fields.shape_type == PLANE and own.body_type == DYNAMIC:
+                return faults.MOVING_PLANE, part
             both = stretch if part == slot else times(stretch, vec(fields.scale))
             fault = _size_shape(shape, fields, both, own.body_type == STATIC, meshes, planar)
             if fault:
                 return fault, part
+            needs = _HEIGHT_FIELDS if meshes[shape.mesh].grid[0] else _NEEDS[shape.kind]
+            if needs & ~features:
+                return faults.LACKS + needs, part
             put(shape.offset, ZERO if part == slot else times(vec(fields.position), stretch))
-            put(shape.turn, IDENTITY if part == slot else from_euler(vec(fields.euler)))
+            put(shape.rotation, IDENTITY if part == slot else from_euler(vec(fields.euler)))
         part = next_part[part]
 
     center, frame, inertia = ZERO, IDENTITY, (1.0, 1.0, 1.0)
@@ -222,11 +252,12 @@ def shape_body(
         shape = shapes[part]
         if shape.kind != NO_SHAPE:
             put(shape.offset, unrotate(frame, sub(vec(shape.offset), center)))
-            put(shape.turn, compose(inverse(frame), quat(shape.turn)))
+            put(shape.rotation, compose(inverse(frame), quat(shape.rotation)))
         part = next_part[part]
     put(own.mass_center, center)
     put(own.mass_frame, frame)
     put(body.inertia, inertia)
+    put(body.origin, unrotate(frame, sub(ZERO, center)))
     body.mass, body.damping = own.mass, own.damping
-    body.spin_damping = own.damping if planar else own.spin_damping
+    body.angular_damping = own.damping if planar else own.angular_damping
     return faults.OK, slot

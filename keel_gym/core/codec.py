@@ -1,5 +1,6 @@
 """Taking snapshots of a batch, and putting them back."""
 
+import dataclasses
 import hashlib
 from typing import Any
 
@@ -8,8 +9,8 @@ import numpy as np
 from keel_gym.core.snapshot import Snapshot
 from keel_gym.engines.protocol import NEW
 from keel_gym.errors import PhysicsError, SnapshotError
-from keel_gym.physics.fields import LIMIT
-from keel_gym.physics.ledger import ENTRY
+from keel_gym.physics.contacts import ENTRY
+from keel_gym.physics.model.schema import LIMIT
 from keel_gym.task.world import TaskWorld
 
 
@@ -17,7 +18,22 @@ def _rows(array: np.ndarray, worlds: np.ndarray) -> np.ndarray:
     return array.take(worlds, axis=0)
 
 
-class States:
+def _by_name(array: np.ndarray, like: np.dtype, cls: type | None) -> np.ndarray:
+    """Stored records with today's fields. A component's newer fields take their defaults."""
+    if array.dtype == like or not (like.names and array.dtype.names):
+        return array
+    rows = np.zeros(array.shape, like)
+    for field in dataclasses.fields(cls) if cls else ():
+        rows[field.name] = 0 if field.default is dataclasses.MISSING else field.default
+    for name in array.dtype.names:
+        renamed = "angular_velocity" if name == "spin" and not cls else name
+        if renamed not in like.names or array.dtype[name] != like[renamed]:
+            return array
+        rows[renamed] = array[name]
+    return rows
+
+
+class SnapshotCodec:
     """`episode` has the core's own arrays over worlds, by the names that they have in a snapshot."""
 
     def __init__(self, world: TaskWorld, episode: dict[str, np.ndarray]) -> None:
@@ -40,16 +56,24 @@ class States:
         return self._episode | exact | {key: column.data for key, column in self._columns.items()}
 
     def capture(self, worlds: np.ndarray) -> Snapshot:
-        simulation, ledger = self._simulation, self._simulation.ledger
+        simulation, contacts = self._simulation, self._simulation.contacts
         simulation.push()
         arrays = {key: _rows(array, worlds) for key, array in self._fixed_arrays().items()}
-        counts = ledger.counts[worlds]
-        entries = _rows(ledger.entries, worlds)
-        entries[~ledger.held(worlds)] = np.zeros((), ENTRY)
+        counts = contacts.counts[worlds]
+        entries = _rows(contacts.entries, worlds)
+        entries[~contacts.held(worlds)] = np.zeros((), ENTRY)
         arrays["contacts/counts"], arrays["contacts/entries"] = counts, entries[:, : counts.max(initial=0)]
         arrays["physics/newborn"] = simulation.tables.changes[worlds] & NEW
-        arrays |= {f"engine/{name}": array for name, array in simulation.engine.memory(worlds).items()}
+        arrays |= {f"engine/{name}": _rows(array, worlds) for name, array in simulation.engine.data().items()}
         return Snapshot(self._task, simulation.engine.name, self._layout, arrays)
+
+    def _read(self, snapshot: Snapshot) -> dict[str, np.ndarray]:
+        arrays = dict(snapshot.arrays)
+        for key, like in self._fixed_arrays().items():
+            if key in arrays:
+                cls = self._columns[key].schema.cls if key in self._columns else None
+                arrays[key] = _by_name(arrays[key], like.dtype, cls)
+        return arrays
 
     def check(self, snapshot: Any, count: int) -> None:
         """Refuse a snapshot that does not fit `count` of this batch's worlds. Physics checks the components itself."""
@@ -63,15 +87,14 @@ class States:
             raise SnapshotError(f"this snapshot of {self._task} has other entities than the env; its scene differs")
         if len(snapshot) not in (1, count):
             raise SnapshotError(f"the snapshot has {len(snapshot)} worlds; it needs {count}, or 1 to fan out")
-        simulation, arrays = self._simulation, snapshot.arrays
+        simulation, arrays = self._simulation, self._read(snapshot)
         like = self._fixed_arrays() | {
             "physics/newborn": simulation.tables.changes,
-            "contacts/counts": simulation.ledger.counts,
+            "contacts/counts": simulation.contacts.counts,
         }
-        ragged = {"contacts/entries": simulation.ledger.entries}
-        if snapshot.engine == simulation.engine.name:
-            for name, array in simulation.engine.memory(simulation.mirror.everywhere[:0]).items():
-                (ragged if name in ("pairs", "contacts") else like)[f"engine/{name}"] = array
+        ragged = {"contacts/entries": simulation.contacts.entries}
+        if "physics/joint_states" not in arrays:
+            del like["physics/joint_states"]
         for key, model in (like | ragged).items():
             array, skip = arrays.get(key), 2 if key in ragged else 1
             if array is None or (array.dtype, array.ndim, array.shape[skip:]) != (
@@ -96,21 +119,25 @@ class States:
             raise SnapshotError("the snapshot's contacts are damaged")
 
     def restore(self, snapshot: Snapshot, worlds: np.ndarray) -> None:
-        simulation, ledger, arrays = self._simulation, self._simulation.ledger, snapshot.arrays
+        simulation, contacts, arrays = self._simulation, self._simulation.contacts, self._read(snapshot)
         for key, array in self._episode.items():
             array[worlds] = arrays[key]
         for key, column in self._columns.items():
             column.data[worlds] = arrays[key]
             column.revision += 1
         self._store.writes += 1
-        exact = {name: arrays[f"physics/{name}"] for name in simulation.exact_state()}
+        exact = {name: arrays[f"physics/{name}"] for name in simulation.exact_state() if f"physics/{name}" in arrays}
         try:
             simulation.restore(worlds, exact, arrays["physics/newborn"] & NEW)
         except PhysicsError as error:
             raise SnapshotError(f"the snapshot is damaged: {error}") from None
         width = arrays["contacts/entries"].shape[1]
-        ledger.reserve(width)
-        ledger.entries[worlds, :width], ledger.counts[worlds] = arrays["contacts/entries"], arrays["contacts/counts"]
-        memory = {key.removeprefix("engine/"): array for key, array in arrays.items() if key.startswith("engine/")}
-        if memory and snapshot.engine == simulation.engine.name:
-            simulation.engine.recall(worlds, memory)
+        contacts.reserve(width)
+        contacts.entries[worlds, :width], contacts.counts[worlds] = (
+            arrays["contacts/entries"],
+            arrays["contacts/counts"],
+        )
+        for name, array in simulation.engine.data().items() if snapshot.engine == simulation.engine.name else ():
+            stored = arrays.get(f"engine/{name}")
+            if stored is not None and (stored.dtype, stored.shape[1:]) == (array.dtype, array.shape[1:]):
+                array[worlds] = stored

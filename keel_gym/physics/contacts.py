@@ -29,7 +29,7 @@ def _age(
     changes: Array,
     kinds: Array,
     new_step: bool,
-    seat: int,
+    thread: int,
     start: int,
     stop: int,
 ) -> int:
@@ -87,19 +87,19 @@ def _fold(
     resume: Array,
     entries: Array,
     counts: Array,
-    buckets_by_seat: Array,
+    buckets_by_thread: Array,
     entities: Array,
     owners: Array,
     shapes: Array,
     kinds: Array,
     rows: Array,
     again: bool,
-    seat: int,
+    thread: int,
     start: int,
     stop: int,
 ) -> int:
     """Add rows, and return whether any found no room. `again` takes each world on from its first such row."""
-    current, skipped, cramped, buckets = -1, 0, 0, buckets_by_seat[seat, 0]
+    current, skipped, cramped, buckets = -1, 0, 0, buckets_by_thread[thread, 0]
     for index in range(_world_boundary(rows, start), _world_boundary(rows, stop)):
         row = rows[index]
         world = row.world
@@ -157,7 +157,7 @@ def _ask(
     worlds: Array,
     answers: Array,
     impulses: Array,
-    seat: int,
+    thread: int,
     start: int,
     stop: int,
 ) -> int:
@@ -197,17 +197,17 @@ class Question:
         self.shape, self._size, self._sums = shape, int(np.prod(shape)), kind == ASK_IMPULSE
         self._ask = threads.bind(_ask, first, second, int(second.max()) + 1, self._size, kind, entities)
 
-    def answer(self, ledger: "Ledger", worlds: np.ndarray) -> np.ndarray:
-        answers = np.zeros(len(worlds) * self._size, np.uint8 if ledger.busy else bool)
+    def answer(self, contacts: "ContactTable", worlds: np.ndarray) -> np.ndarray:
+        answers = np.zeros(len(worlds) * self._size, np.uint8 if contacts.busy else bool)
         impulses = np.zeros(len(answers)) if self._sums else _NO_IMPULSES
-        if ledger.busy:
-            self._ask(len(worlds), ledger.entries, ledger.counts, worlds, answers, impulses)
+        if contacts.busy:
+            self._ask(len(worlds), contacts.entries, contacts.counts, worlds, answers, impulses)
             answers = answers.view(bool)
         result = impulses if self._sums else answers
         return result.reshape(len(worlds), *self.shape) if self.shape else result
 
 
-class Ledger:
+class ContactTable:
     """Each world's entries, side by side. It grows as needed, and remembers the step before so one can be undone."""
 
     def __init__(self, num_worlds: int, threads: Threads) -> None:

@@ -16,13 +16,13 @@ from keel_gym.ecs.component import schema_of
 from keel_gym.engines.protocol import MOVED, NEW, RESHAPED, VELOCITY, offset_of, record
 
 # Further marks on a slot, between a write and the next push.
-TELEPORT, RELINK, MOTOR = 16, 32, 64
+TELEPORT, RELINK, MOTOR, TARGET = 16, 32, 64, 128
 # Which components a slot's entity has.
 HAS_BODY, HAS_COLLIDER, HAS_CENTER, HAS_INERTIA, IS_PART = 1, 2, 4, 8, 16
 
 SEEN = record(
-    position=3, euler=3, velocity=3, spin=3, orientation=4, mass_center=3, mass_frame=4,
-    scale=3, parent=1, part_of=1, mass=1, moment=1, damping=1, spin_damping=1, body_type=1,
+    position=3, euler=3, velocity=3, angular_velocity=3, orientation=4, mass_center=3, mass_frame=4,
+    scale=3, parent=1, part_of=1, mass=1, moment=1, damping=1, angular_damping=1, body_type=1,
     shape_type=1, size=3, radius=1, segment_radius=1, friction=1, restitution=1, sensor=1, category=1, mask=1, mesh=1,
     center=3, inertia=6, alive=1, generation=1,
 )  # fmt: skip
@@ -32,6 +32,7 @@ where its mass frame lies in its own."""
 JOINT_SEEN = record(
     position=1, velocity=1, motor=1, target=1, max_force=1, gain=1, kind=1, parent=1, child=1, lower=1, upper=1,
     damping=1, stiffness=1, rest_length=1, parent_anchor=3, child_anchor=3, axis=3, rest=3,
+    kp=1, kd=1, max_speed=1, armature=1, friction=1, mimic=1, mimic_ratio=1, mimic_offset=1, stacked=1,
 )  # fmt: skip
 
 PENDING = record(sweeping=1, position=3, orientation=4, angle=1, impulse=3)
@@ -39,6 +40,8 @@ PENDING = record(sweeping=1, position=3, orientation=4, angle=1, impulse=3)
 
 PLACE = record(transform=np.int64, transform_stride=np.int64, body=np.int64, body_stride=np.int64)
 """The addresses of an entity's pose and velocity in world 0, and the bytes from one world to the next."""
+
+EFFORT = offset_of(schema_of(c.Joint3D).dtype, "effort") - offset_of(schema_of(c.Joint3D).dtype, "position")
 
 RULE = record(offset=np.int64, kind=np.int64, word=np.int64, mark=np.int64, low=1, high=1)
 
@@ -86,12 +89,13 @@ _JOINT = (
     _same("position", FINITE, MOVED)
     | _same("velocity", FINITE, VELOCITY)
     | _same("motor", _one_of(list(c.Motor)), MOTOR)
-    | _same("target", FINITE, MOTOR)
-    | _same("max_force", UNLIMITED, MOTOR)
-    | _same("gain", NOT_NEGATIVE, MOTOR)
-    | _same("parent child", ANY, RELINK)
+    | _same("target", FINITE, TARGET)
+    | _same("max_force max_speed", UNLIMITED, MOTOR)
+    | _same("gain kp kd", NOT_NEGATIVE, MOTOR)
+    | _same("parent child mimic stacked", ANY, RELINK)
     | _same("lower upper", ANY)
-    | _same("damping stiffness rest_length", NOT_NEGATIVE)
+    | _same("damping stiffness armature friction", NOT_NEGATIVE)
+    | _same("rest_length mimic_ratio mimic_offset", FINITE)
 )
 _FIELDS: dict[type, dict[str, tuple[str, int, Range, int]]] = {
     c.Transform2D: _each("x y", "position", FINITE, MOVED)
@@ -104,11 +108,11 @@ _FIELDS: dict[type, dict[str, tuple[str, int, Range, int]]] = {
     c.RigidBody2D: _BODY
     | _same("moment", NOT_NEGATIVE)
     | _each("vel_x vel_y", "velocity", FINITE, VELOCITY)
-    | _each("ang_vel", "spin", FINITE, VELOCITY, first=2),
+    | _each("ang_vel", "angular_velocity", FINITE, VELOCITY, first=2),
     c.RigidBody3D: _BODY
     | _each("vel_x vel_y vel_z", "velocity", FINITE, VELOCITY)
-    | _each("ang_vel_x ang_vel_y ang_vel_z", "spin", FINITE, VELOCITY)
-    | _each("ang_damping", "spin_damping", NOT_NEGATIVE, RESHAPED),
+    | _each("ang_vel_x ang_vel_y ang_vel_z", "angular_velocity", FINITE, VELOCITY)
+    | _each("ang_damping", "angular_damping", NOT_NEGATIVE, RESHAPED),
     c.Collider2D: _COLLIDER
     | _same("shape_type", _one_of(list(c.ShapeType2D)))
     | _same("segment_radius", EXTENT)
@@ -167,7 +171,7 @@ class Dimension:
     joint: type
     event: type
     rotation: tuple[str, ...]
-    spin: tuple[str, ...]
+    angular_velocity: tuple[str, ...]
     restitution: str
     gravity: tuple[float, float, float]
 

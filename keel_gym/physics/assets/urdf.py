@@ -14,7 +14,7 @@ from keel_gym.compiled.vectors import Quat, Vec, add, basis, compose, from_axis,
 from keel_gym.ecs import World
 from keel_gym.errors import PhysicsError, install_hint, suggest
 from keel_gym.files import PathLike
-from keel_gym.physics.meshes import MAX_FILE_BYTES, Mesh, make_mesh, meshes_of, read_mesh_pieces
+from keel_gym.physics.assets.meshes import MAX_FILE_BYTES, Mesh, make_mesh, meshes_of, read_mesh_pieces
 
 _KINDS = {
     "revolute": c.JointType.HINGE, "continuous": c.JointType.HINGE, "prismatic": c.JointType.SLIDER,
@@ -86,13 +86,15 @@ class Robot:
 
         stack: list[Any] = [(bases.pop(), None, -1, tuple(position), compose(from_euler(rotation), _Z_UP_TO_Y_UP))]
         while stack:
-            link, joint, parent, place, turn = stack.pop()
-            body = self._add_link(links[link], place, turn, static=fixed and joint is None)
+            link, joint, parent, place, rotation = stack.pop()
+            body = self._add_link(links[link], place, rotation, static=fixed and joint is None)
             if joint is not None:
                 self._add_joint(joint, parent, body, links)
             for joint, child in reversed(below[link]):
                 offset, angles = self._origin(joint)
-                stack.append((child, joint, body, add(place, rotate(turn, offset)), compose(turn, from_euler(angles))))
+                stack.append(
+                    (child, joint, body, add(place, rotate(rotation, offset)), compose(rotation, from_euler(angles)))
+                )
 
     def spawn(self, world: World) -> list[int]:
         taken = [name for name, _ in self.entities if name in world.store.names]
@@ -141,7 +143,7 @@ class Robot:
         origin = None if element is None else element.find("origin")
         return self._numbers(origin, "xyz", 0.0, 0.0, 0.0), self._numbers(origin, "rpy", 0.0, 0.0, 0.0)
 
-    def _add_link(self, link: Any, place: Vec, turn: Quat, static: bool) -> int:
+    def _add_link(self, link: Any, place: Vec, rotation: Quat, static: bool) -> int:
         inertial, body = link.find("inertial"), len(self.entities)
         center, angles = self._origin(inertial)
         mass = self._numbers(link.find("inertial/mass"), "value", 0.0)
@@ -153,7 +155,7 @@ class Robot:
         tensor = axes @ np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]]) @ axes.T
         collisions = link.findall("collision")
         components = [
-            c.Transform3D(*place, *to_euler(turn)),
+            c.Transform3D(*place, *to_euler(rotation)),
             c.RigidBody3D(mass=mass or _LEAST_MASS, body_type=c.BodyType.STATIC if static else c.BodyType.DYNAMIC),
             c.CenterOfMass(*center),
             c.RobotLink(),

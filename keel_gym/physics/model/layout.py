@@ -2,7 +2,6 @@
 
 import dataclasses
 import warnings
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,8 @@ from keel_gym.engines.protocol import (
     CHANGED,
     FRESH,
     JOINT,
-    LINK,
+    JOINT_STATE,
+    JOINT_TOPOLOGY,
     NEW,
     NO_SHAPE,
     RESHAPED,
@@ -26,7 +26,7 @@ from keel_gym.engines.protocol import (
     offset_of,
 )
 from keel_gym.errors import PhysicsError
-from keel_gym.physics.fields import (
+from keel_gym.physics.model.schema import (
     HAS_BODY,
     HAS_CENTER,
     HAS_COLLIDER,
@@ -39,6 +39,7 @@ from keel_gym.physics.fields import (
     SEEN,
     Dimension,
 )
+from keel_gym.physics.model.topology import Edge, order_joints
 
 _BLANK = np.zeros((), SEEN)
 _BLANK["scale"] = _BLANK["alive"] = 1.0
@@ -103,7 +104,7 @@ class Layout:
         joints = self._order_joints(archetypes, traits_of)
         self._assign_slots(traits_of)
         self._chain_parts(owner_of)
-        self._link(joints)
+        self._set_topology(joints)
         self._watch(archetypes)
         self._revisions = revisions
         self.tables.revision += 1
@@ -151,38 +152,20 @@ class Layout:
             traits_of.update(dict.fromkeys(entities, traits))
         return traits_of
 
-    def _order_joints(self, archetypes: list[Archetype], traits_of: dict[int, int]) -> list[tuple[int, ...]]:
-        """(entity, kind, parent, child, in_tree) for each joint: the trees depth first, then the others."""
+    def _order_joints(self, archetypes: list[Archetype], traits_of: dict[int, int]) -> list[Edge]:
         cls = self.dimension.joint
-        joints: list[tuple[int, ...]] = []
+        joints: list[Edge] = []
         for archetype in archetypes:
             if cls in archetype.columns:
-                fields = [self._shared(archetype, cls, field) for field in ("joint_type", "parent", "child")]
-                joints += zip(archetype.entities, *fields)
-        below, hung = defaultdict(list), set()
-        for joint in sorted(joints):
-            entity, kind, parent, child = joint
+                fields = [self._shared(archetype, cls, field) for field in Edge._fields[1:-1]]
+                joints += map(Edge, archetype.entities, *fields)
+        for entity, _, parent, child, *_ in sorted(joints):
             for field, body in (("parent", parent), ("child", child)):
                 if not traits_of.get(body, 0) & HAS_BODY and (body or field == "child"):
                     raise self._error(entity, f"{cls.__name__}.{field} is {body}, which is no physics body")
             if any(each and Pooled in self.store.archetype_of[each].columns for each in (entity, parent, child)):
                 raise self._error(entity, f"a {cls.__name__}, its parent and its child cannot be members of a pool")
-            if parent == child:
-                raise self._error(entity, f"{cls.__name__}.parent and child must be different bodies")
-            if kind != SPRING and child not in hung:
-                hung.add(child)
-                below[parent].append(joint)
-        ordered, visited = [], set()
-        for root in sorted(below, key=lambda body: (body in hung, body)):  # a ring has no root, so any member serves
-            stack = [] if root in visited else below[root][::-1]
-            visited.add(root)
-            while stack:
-                joint = stack.pop()
-                if joint[3] not in visited:
-                    visited.add(joint[3])
-                    ordered.append(joint)
-                    stack += below.get(joint[3], [])[::-1]
-        return [(*joint, 1) for joint in ordered] + [(*joint, 0) for joint in sorted(set(joints) - set(ordered))]
+        return order_joints(joints, lambda entity, message: self._error(entity, f"{cls.__name__}.{message}"))
 
     def _assign_slots(self, traits_of: dict[int, int]) -> None:
         tables, slot_of, old_traits = self.tables, self.slot_of, self.traits.tolist()
@@ -235,23 +218,32 @@ class Layout:
         self.marks[:, next_part != tables.next_part] |= RESHAPED
         tables.owners, tables.next_part = owners, next_part
 
-    def _link(self, joints: list[tuple[int, ...]]) -> None:
+    def _set_topology(self, joints: list[Edge]) -> None:
         tables, slot_of = self.tables, self.slot_of
-        rows = [(kind, slot_of.get(parent, THE_WORLD), slot_of[child], tree) for _, kind, parent, child, tree in joints]
-        links, entities = np.array(rows, LINK), [joint[0] for joint in joints]
-        if entities == self.joint_entities and links.tolist() == tables.links.tolist():
+        entities = [joint.entity for joint in joints]
+        row_of = {entity: row for row, entity in enumerate(entities)}
+        rows = [
+            (kind, slot_of.get(parent, THE_WORLD), slot_of[child], in_tree, stacked, row_of.get(mimic, -1))
+            for _, kind, parent, child, stacked, mimic, in_tree in joints
+        ]
+        topology = np.array(rows, JOINT_TOPOLOGY)
+        if entities == self.joint_entities and topology.tolist() == tables.joint_topology.tolist():
             return
         shape = tables.num_worlds, len(joints)
         seen, marks, table = np.zeros(shape, JOINT_SEEN), np.full(shape, NEW, np.uint8), np.zeros(shape, JOINT)
-        before = {pair: index for index, pair in enumerate(zip(self.joint_entities, tables.links.tolist()))}
-        for index, pair in enumerate(zip(entities, links.tolist())):
+        states = np.zeros(shape, JOINT_STATE)
+        before = {
+            pair: index
+            for index, pair in enumerate(zip(self.joint_entities, (row[:-1] for row in tables.joint_topology.tolist())))
+        }
+        for index, pair in enumerate(zip(entities, (row[:-1] for row in topology.tolist()))):
             if pair in before:
                 old = before[pair]
                 seen[:, index], marks[:, index] = self.joint_seen[:, old], self.joint_marks[:, old]
-                table[:, index] = tables.joints[:, old]
+                table[:, index], states[:, index] = tables.joints[:, old], tables.joint_states[:, old]
         self.joint_entities, self.joint_seen, self.joint_marks = entities, seen, marks
-        self.jointed = {slot for kind, *slots, _ in rows if kind != SPRING for slot in slots}
-        tables.links, tables.joints = links, table
+        self.jointed = {slot for row in rows if row[0] != SPRING for slot in row[1:3]}
+        tables.joint_topology, tables.joints, tables.joint_states = topology, table, states
         tables.world_changes |= FRESH
 
     def _watch(self, archetypes: list[Archetype]) -> None:

@@ -4,7 +4,7 @@ from keel_gym.compiled.jit import Array, inline, kernel
 from keel_gym.compiled.vectors import dot, sub
 from keel_gym.engines.laws import outline
 from keel_gym.engines.protocol import NO_SHAPE, Geometry
-from keel_gym.physics.poses import shape_pose
+from keel_gym.physics.sync.poses import shape_pose
 
 
 @inline
@@ -48,13 +48,13 @@ def shared_area(
                 if a.kind == NO_SHAPE or b.kind == NO_SHAPE:
                     continue
                 round_shape = round_shape or a.radius > 0.0 or b.radius > 0.0
-                position_a, turn_a = shape_pose(shapes, motion, owners, world, first)
-                position_b, turn_b = shape_pose(shapes, motion, owners, world, second)
+                position_a, rotation_a = shape_pose(shapes, motion, owners, world, first)
+                position_b, rotation_b = shape_pose(shapes, motion, owners, world, second)
                 gap = sub(position_a, position_b)
                 if dot(gap, gap) > (a.reach + b.reach) ** 2:
                     continue
-                count = outline(a, geometry, position_a, turn_a, scratch[0])
-                edges, current = outline(b, geometry, position_b, turn_b, scratch[2]), 0
+                count = outline(a, geometry, position_a, rotation_a, scratch[0])
+                edges, current = outline(b, geometry, position_b, rotation_b, scratch[2]), 0
                 for edge in range(edges):
                     if count:
                         following = edge + 1 if edge + 1 < edges else 0

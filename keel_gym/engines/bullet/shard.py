@@ -15,17 +15,16 @@ from keel_gym.engines.bullet.efforts import IN_WORLD, Effort, efforts_for
 from keel_gym.engines.bullet.world import BulletWorld
 from keel_gym.engines.protocol import CONTACT, FRESH, MOTION
 
-PER_WORLD = ("world_changes", "changes", "kinds", "motion", "bodies", "shapes", "joints", "gravity")
-COMMON = ("revision", "base_gravity", "geometry", "links", "owners", "next_part")
+PER_WORLD = ("world_changes", "changes", "kinds", "motion", "bodies", "shapes", "joints", "joint_states", "gravity")
+COMMON = ("revision", "base_gravity", "geometry", "joint_topology", "owners", "next_part")
 
 # After this much turnover a client's leak is worth the cost of moving its worlds to a new one.
 _WORN_OUT = 2000
 _push, _pose_of, _velocity_of = bullet.applyExternalForce, bullet.getBasePositionAndOrientation, bullet.getBaseVelocity
-_pack_contact = struct.Struct("=4i7d").pack
-assert CONTACT.itemsize == struct.calcsize("=4i7d")
+_pack_contact = struct.Struct(f"=4i10d{CONTACT.itemsize - struct.calcsize('=4i10d')}x").pack
 
 
-class Share:
+class Shard:
     """`first` is the index of its first world in the whole batch."""
 
     def __init__(self, first: int, count: int, per_client: int, gravity: tuple[float, float, float]) -> None:
@@ -38,14 +37,14 @@ class Share:
         self._unbuilt = True
 
     def bind(self, tables: Any) -> None:
-        """`tables` has the attributes in PER_WORLD, cut to this share, and those in COMMON."""
+        """`tables` has the attributes in PER_WORLD, cut to this shard, and those in COMMON."""
         self.tables, self.slots = tables, len(tables.owners)
-        self.links, self.owners, self.next_part = (
-            tables.links.tolist(),
+        self.topology, self.owners, self.next_part = (
+            tables.joint_topology[["kind", "parent", "child", "in_tree"]].tolist(),
             tables.owners.tolist(),
             tables.next_part.tolist(),
         )
-        self.raw = SimpleNamespace(**{name: rows.raw(getattr(tables, name)) for name in PER_WORLD})
+        self.raw = SimpleNamespace(**{name: rows.raw(getattr(tables, name)) for name in ("world_changes", "motion")})
 
     def step(self, substep: float, substeps: int) -> bytes:
         """Returns the bytes of the contact rows."""
@@ -66,7 +65,10 @@ class Share:
         contacts.sort()  # pybullet's own order depends on the other worlds of a client
         first = self.first
         return b"".join(
-            [_pack_contact(row[0] + first, row[1], row[2], row[3] == substeps, *row[4:]) for row in contacts]
+            [
+                _pack_contact(row[0] + first, row[1], row[2], row[3] == substeps, *row[4:], *scale(row[7:10], row[10]))
+                for row in contacts
+            ]
         )
 
     def close(self) -> None:
@@ -122,7 +124,7 @@ class Share:
                         course = vx, vy, vz, fx * kick + fall_x, fy * kick + fall_y, fz * kick + fall_z
                     forces.append((body, link, (fx, fy, fz), (x, y, z), course))
                 if tx or ty or tz:
-                    efforts.append(partial(_twist, body, link, (tx, ty, tz), client.id))
+                    efforts.append(partial(_apply_torque, body, link, (tx, ty, tz), client.id))
             if world.needs_care:
                 efforts += efforts_for(world, substep)
         return forces, efforts
@@ -169,14 +171,14 @@ class Share:
         for world in client.worlds:
             for body, link, offset, _ in world.movers:
                 if link < 0:
-                    (position, orientation), (velocity, spin) = _pose_of(body, cid), _velocity_of(body, cid)
-                    write(motion, offset, *position, *orientation, *velocity, *spin)
+                    (position, orientation), (velocity, angular_velocity) = _pose_of(body, cid), _velocity_of(body, cid)
+                    write(motion, offset, *position, *orientation, *velocity, *angular_velocity)
             for body, links, offsets in world.chains:
                 for offset, state in zip(offsets, bullet.getLinkStates(body, links, 1, 1, cid)):
                     write(motion, offset, *state[0], *state[1], *state[6], *state[7])
 
 
-def _twist(body: int, link: int, torque: Vec, client: int, number: int) -> None:
+def _apply_torque(body: int, link: int, torque: Vec, client: int, number: int) -> None:
     bullet.applyExternalTorque(body, link, torque, IN_WORLD, client)
 
 

@@ -25,14 +25,14 @@ def publish(motion: Record, seen: Record, where: Record, world: int, planar: boo
     put(seen.orientation, orientation)
     put(seen.position, sub(vec(motion.position), rotate(orientation, vec(seen.mass_center))))
     put(seen.velocity, vec(motion.velocity))
-    put(seen.spin, vec(motion.spin))
+    put(seen.angular_velocity, vec(motion.angular_velocity))
     write_columns(seen, where, world, planar)
 
 
 @inline
 def write_columns(seen: Record, where: Record, world: int, planar: bool) -> None:
     _write(where.transform + world * where.transform_stride, vec(seen.position), vec(seen.euler), planar)
-    _write(where.body + world * where.body_stride, vec(seen.velocity), vec(seen.spin), planar)
+    _write(where.body + world * where.body_stride, vec(seen.velocity), vec(seen.angular_velocity), planar)
 
 
 @inline
@@ -52,4 +52,4 @@ def shape_pose(shapes: Array, motion: Array, owners: Array, world: int, slot: in
     """Where a shape is in its world."""
     body, shape = motion[world, owners[slot]], shapes[world, slot]
     orientation = quat(body.orientation)
-    return add(vec(body.position), rotate(orientation, vec(shape.offset))), compose(orientation, quat(shape.turn))
+    return add(vec(body.position), rotate(orientation, vec(shape.offset))), compose(orientation, quat(shape.rotation))

@@ -11,11 +11,11 @@ from keel_gym.ecs.world import Ref, Target, World
 from keel_gym.engines import engine_names
 from keel_gym.engines.protocol import DYNAMIC, STATIC
 from keel_gym.errors import PhysicsError
-from keel_gym.physics import ledger
-from keel_gym.physics.fields import LIMIT, TELEPORT, Dimension
-from keel_gym.physics.sensing import Senses
+from keel_gym.physics import contacts
+from keel_gym.physics.model.schema import LIMIT, TELEPORT, Dimension
+from keel_gym.physics.queries.cache import Queries
 from keel_gym.physics.simulation import Simulation
-from keel_gym.physics.transfer import add_wrench
+from keel_gym.physics.sync.bodies import add_wrench
 
 _WRENCH = np.eye(9)
 
@@ -46,7 +46,7 @@ class Physics:
         self.engine = engine_names(count)[0] if engine is None else engine
         gravity = self.dimension.gravity[:count] if gravity is None else gravity
         self.simulation = Simulation(world, self.dimension, gravity, self.engine, workers, substeps)
-        self.senses = Senses(self.simulation)
+        self.queries = Queries(self.simulation)
 
     def __getitem__(self, selection: Any) -> Self:
         return self.over(self.world[selection])
@@ -99,46 +99,47 @@ class Physics:
     def set_gravity(self, *vector: Any) -> None:
         self._expect(vector, self.dimension.axes, "set_gravity")
         self.simulation.tables.gravity[self.world.indices, : len(vector)] = self._values(None, "gravity", vector)
+        self.simulation.tables.model_revision += 1
 
     def orientation(self, entity: Ref) -> np.ndarray:
         """A body's exact orientation, as a quaternion (x, y, z, w)."""
         self.simulation.push()
-        return self._read(self.simulation.layout.seen["orientation"][:, self.senses.slot(entity, body=True)])
+        return self._read(self.simulation.layout.seen["orientation"][:, self.queries.slot(entity, body=True)])
 
     def inertia(self, entity: Ref) -> np.ndarray:
         """A dynamic body's three principal moments; in 2D, its one moment."""
         self.simulation.push()
-        moments = self.simulation.tables.bodies["inertia"][:, self.senses.slot(entity, body=True)]
+        moments = self.simulation.tables.bodies["inertia"][:, self.queries.slot(entity, body=True)]
         return self._read(moments[:, 2] if self.dimension.planar else moments)
 
     # Contacts. Each side is an entity, or several, which adds an axis; b=None means anything.
 
     def touched(self, a: Target, b: Target | None = None) -> Any:
         """Whether they touched at any time in the last step."""
-        return self.ask(self.world, a, b, ledger.ASK_TOUCHED)
+        return self.ask(self.world, a, b, contacts.ASK_TOUCHED)
 
     def touching(self, a: Target, b: Target | None = None) -> Any:
         """Whether they touched in the last step's final substep."""
-        return self.ask(self.world, a, b, ledger.ASK_TOUCHING)
+        return self.ask(self.world, a, b, contacts.ASK_TOUCHING)
 
     def began(self, a: Target, b: Target | None = None) -> Any:
         """Whether they touched in the last step, and were not touching before it."""
-        return self.ask(self.world, a, b, ledger.ASK_BEGAN)
+        return self.ask(self.world, a, b, contacts.ASK_BEGAN)
 
     def ended(self, a: Target, b: Target | None = None) -> Any:
         """Whether they parted in the last step. A quick bounce both begins and ends."""
-        return self.ask(self.world, a, b, ledger.ASK_ENDED)
+        return self.ask(self.world, a, b, contacts.ASK_ENDED)
 
     def impulse(self, a: Target, b: Target | None = None) -> Any:
         """The impulse along the normal between them, summed over the last step."""
-        return self.ask(self.world, a, b, ledger.ASK_IMPULSE)
+        return self.ask(self.world, a, b, contacts.ASK_IMPULSE)
 
     def ask(self, world: World, a: Any, b: Any, kind: int) -> Any:
         if type(a) is not str or type(b) is not str:
             a, b = as_key(a), as_key(b)
-        senses = self.senses
-        question = senses.known.get((a, b, kind)) or senses.cached((a, b, kind), senses.question, a, b, kind)
-        answer = question.answer(self.simulation.ledger, world.indices)
+        queries = self.queries
+        question = queries.known.get((a, b, kind)) or queries.cached((a, b, kind), queries.question, a, b, kind)
+        answer = question.answer(self.simulation.contacts, world.indices)
         return answer[0] if type(world.selection) is int else answer
 
     # Rays
@@ -155,7 +156,7 @@ class Physics:
         sees = as_key(sees)
         key = "lidar", entity, vectors.tobytes(), sees, turning
         pad = (0, 0), (0, 3 - vectors.shape[1])
-        scan = self.senses.cached(key, lambda: self.senses.scanner(entity, np.pad(vectors, pad), sees, turning))
+        scan = self.queries.cached(key, lambda: self.queries.scanner(entity, np.pad(vectors, pad), sees, turning))
         times = np.empty((self.world.num_worlds, len(vectors)))
         scan(len(times), self.world.indices, times)
         return times if self.world.shape else times[0]
@@ -171,7 +172,7 @@ class Physics:
         hits = [
             [
                 {"entity_id": entity, "point": tuple(point[:count]), "normal": tuple(normal[:count]), share: time}
-                for time, entity, point, normal in self.senses.ray_hits(world, row[:3], row[3:], float(width))
+                for time, entity, point, normal in self.queries.ray_hits(world, row[:3], row[3:], float(width))
             ]
             for world, row in zip(self.world.indices.tolist(), ends)
         ]
@@ -181,7 +182,7 @@ class Physics:
 
     def pusher(self, entity: Ref, mix: np.ndarray, local: bool, at: Sequence[float] = (0, 0, 0)) -> Callable[..., int]:
         """A compiled `(count, worlds, values, first)` that adds force, torque and point `values[:, first:] @ mix`."""
-        slot, tables = self.senses.slot(entity, body=True), self.simulation.tables
+        slot, tables = self.queries.slot(entity, body=True), self.simulation.tables
         seen, mix = self.simulation.layout.seen, np.array(mix, float, order="C")
         fixed = tables.motion, tables.kinds, seen, slot, mix, np.array(at, float), bool(local)
         # A selection may name a world twice, and two threads must not add to one body.
@@ -192,7 +193,7 @@ class Physics:
         if not self._postponed(entity, self._push, name, columns, parts, local):
             self.simulation.push()
             mix = _WRENCH[list(columns), : 9 if max(columns) > 5 else 6]
-            push = self.senses.cached(
+            push = self.queries.cached(
                 (entity, columns, local, self.world.selection is ...), self.pusher, entity, mix, local
             )
             push(len(values), self.world.indices, values, 0)
@@ -210,12 +211,12 @@ class Physics:
             return
         simulation, worlds = self.simulation, self.world.indices
         simulation.push()
-        slot = self.senses.slot(entity, body=True)
+        slot = self.queries.slot(entity, body=True)
         values *= (simulation.tables.kinds[worlds, slot] == DYNAMIC)[:, None]
         if slot in simulation.layout.jointed:
             # Only the engine can share it between joined bodies, so it becomes a force for one tick.
             simulation.layout.pending["impulse"][worlds, slot, : len(impulse)] += values
-            simulation.mirror.waiting = True
+            simulation.sync.waiting = True
         else:
             seen = simulation.layout.seen
             mass = np.maximum(seen["mass"][worlds, slot, None], 1e-300)
@@ -225,7 +226,7 @@ class Physics:
     def _set_rate(self, entity: Ref, fields: tuple[str, ...], parts: tuple[Any, ...]) -> None:
         values = self._values(entity, "velocity", parts)
         if not self._postponed(entity, self._set_rate, fields, parts):
-            self.senses.slot(entity, body=True)
+            self.queries.slot(entity, body=True)
             column, row = self.world.store.place_of(entity, self.dimension.body)
             static = column.fields["body_type"][self.world.selection, row] == STATIC
             if np.count_nonzero(static) and values[np.atleast_1d(static)].any():
@@ -236,9 +237,9 @@ class Physics:
     def _teleport(self, entity: Ref, fields: tuple[str, ...], parts: tuple[Any, ...]) -> None:
         values = self._values(entity, "pose", parts)
         if not self._postponed(entity, self._teleport, fields, parts):
-            slot = self.senses.slot(entity, body=True)
+            slot = self.queries.slot(entity, body=True)
             self._write(entity, self.dimension.transform, fields, values)
-            self.simulation.mirror.mark(self.world.indices, slot, TELEPORT)
+            self.simulation.sync.mark(self.world.indices, slot, TELEPORT)
 
     def _postponed(self, entity: Ref, control: Callable[..., None], *args: Any) -> bool:
         """A control on an entity that is spawned but not flushed waits for the flush."""

@@ -1,7 +1,7 @@
 """The shared memory through which threads split a job, with no lock and no Python.
 
-Each seat is given a part of the range, and takes pieces from its front. With none left, it takes from the back of
-the others'. So a seat keeps to the same worlds, which stay in its cache, and nobody waits for one that is asleep.
+Each thread is given a part of the range, and takes pieces from its front. With none left, it takes from the back of
+the others'. So a thread keeps to the same worlds, which stay in its cache, and nobody waits for one that is asleep.
 """
 
 import ctypes
@@ -19,9 +19,9 @@ from keel_gym.compiled.memory import load, store
 JOB_SIGNATURE = types.int64(types.int64, types.int64, types.int64, types.int64)
 OUT_OF_MEMORY = -1  # as a job's flags
 
-# Three rows of words for the job, then one for each seat; they are long, so that no two share a cache line.
+# Three rows of words for the job, then one for each thread; they are long, so that no two share a cache line.
 ROW, JOB_ROWS = 16, 3
-SEATS, FUNCTION, ARGUMENTS, GRAIN = range(4)
+THREAD_COUNT, FUNCTION, ARGUMENTS, GRAIN = range(4)
 DONE, FLAGS = ROW, ROW + 1
 BUSY, DONE_BY_CALLER = 2 * ROW, 2 * ROW + 1
 PART, ASLEEP, DISMISSED = range(3)  # a part is its start and its stop, in one word
@@ -51,7 +51,7 @@ _replace = _atomic(
 
 
 @intrinsic
-def _call(typing_context: Any, function: Any, arguments: Any, seat: Any, start: Any, stop: Any) -> Any:
+def _call(typing_context: Any, function: Any, arguments: Any, thread: Any, start: Any, stop: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = context.call_conv.get_function_type(JOB_SIGNATURE.return_type, JOB_SIGNATURE.args)
         callee = builder.inttoptr(args[0], kind.as_pointer())
@@ -62,8 +62,8 @@ def _call(typing_context: Any, function: Any, arguments: Any, seat: Any, start: 
 
 
 @inline
-def _word(board: int, index: int, seat: int = -JOB_ROWS) -> int:
-    return board + 8 * (ROW * (seat + JOB_ROWS) + index)
+def _word(queue: int, index: int, thread: int = -JOB_ROWS) -> int:
+    return queue + 8 * (ROW * (thread + JOB_ROWS) + index)
 
 
 @inline
@@ -72,62 +72,64 @@ def _bounds(part: int) -> tuple[int, int]:
 
 
 @routine
-def _work(board: int, seat: int) -> int:
-    """Returns how much of the range this seat did. A job stays on the board until each piece of it is reported."""
-    seats, done, flags = load(_word(board, SEATS), np.int64), 0, 0
-    for offset in range(seats):
-        word = _word(board, PART, (seat + offset) % seats)
+def _work(queue: int, thread: int) -> int:
+    """Returns how much of the range this thread did. A job stays queued until each piece of it is reported."""
+    thread_count, done, flags = load(_word(queue, THREAD_COUNT), np.int64), 0, 0
+    for offset in range(thread_count):
+        word = _word(queue, PART, (thread + offset) % thread_count)
         while True:
             part = _read(word)
             start, stop = _bounds(part)
             if start == stop:
                 break
-            size = min(stop - start, max((stop - start) // 2, _read(_word(board, GRAIN))))
+            size = min(stop - start, max((stop - start) // 2, _read(_word(queue, GRAIN))))
             first, left = (stop - size, part - size) if offset else (start, part + (size << 32))
             if _replace(word, part, left):
-                function, arguments = _read(_word(board, FUNCTION)), _read(_word(board, ARGUMENTS))
-                flags |= _call(function, arguments, seat, first, first + size)
+                function, arguments = _read(_word(queue, FUNCTION)), _read(_word(queue, ARGUMENTS))
+                flags |= _call(function, arguments, thread, first, first + size)
                 done += size
     if flags:
-        _or(_word(board, FLAGS), flags)
-    _add(_word(board, DONE), done)
+        _or(_word(queue, FLAGS), flags)
+    _add(_word(queue, DONE), done)
     return done
 
 
 @routine
-def run_job(board: int, function: int, arguments: int, seats: int, pieces: int, count: int) -> int:
-    """Share a job among the first seats, as seat 0, with each one's part cut no finer than into `pieces`.
+def run_job(queue: int, function: int, arguments: int, thread_count: int, pieces: int, count: int) -> int:
+    """Share a job among the first threads, as thread 0, with each one's part cut no finer than into `pieces`.
 
-    If another thread of the user's has the board, do it alone.
+    If another thread of the user's has the work queue, do it alone.
     """
-    if seats < 2 or not _replace(_word(board, BUSY), 0, 1):
+    if thread_count < 2 or not _replace(_word(queue, BUSY), 0, 1):
         return _call(function, arguments, 0, 0, count)
-    store(_word(board, FUNCTION), function)
-    store(_word(board, ARGUMENTS), arguments)
-    store(_word(board, GRAIN), -(-count // (pieces * seats)))
-    store(_word(board, DONE), 0)
-    store(_word(board, FLAGS), 0)
-    for seat in range(seats):
-        _write(_word(board, PART, seat), (count * seat // seats) << 32 | count * (seat + 1) // seats)
-    store(_word(board, DONE_BY_CALLER), _work(board, 0))
-    while _read(_word(board, DONE)) < count:
+    store(_word(queue, FUNCTION), function)
+    store(_word(queue, ARGUMENTS), arguments)
+    store(_word(queue, GRAIN), -(-count // (pieces * thread_count)))
+    store(_word(queue, DONE), 0)
+    store(_word(queue, FLAGS), 0)
+    for thread in range(thread_count):
+        _write(
+            _word(queue, PART, thread), (count * thread // thread_count) << 32 | count * (thread + 1) // thread_count
+        )
+    store(_word(queue, DONE_BY_CALLER), _work(queue, 0))
+    while _read(_word(queue, DONE)) < count:
         _yield()
-    flags = _read(_word(board, FLAGS))
-    _write(_word(board, BUSY), 0)
+    flags = _read(_word(queue, FLAGS))
+    _write(_word(queue, BUSY), 0)
     return flags
 
 
 @kernel
-def serve(board: int, seat: int, patience: int) -> None:
+def serve(queue: int, thread: int, patience: int) -> None:
     """Help with each job, until there has been none for `patience` polls."""
-    _write(_word(board, ASLEEP, seat), 0)
+    _write(_word(queue, ASLEEP, thread), 0)
     polls = 0
-    while polls < patience and not _read(_word(board, DISMISSED, seat)):
-        start, stop = _bounds(_read(_word(board, PART, seat)))
+    while polls < patience and not _read(_word(queue, DISMISSED, thread)):
+        start, stop = _bounds(_read(_word(queue, PART, thread)))
         if start < stop:
-            _work(board, seat)
+            _work(queue, thread)
             polls = 0
         else:
             _yield()
             polls += 1
-    _write(_word(board, ASLEEP, seat), 1)
+    _write(_word(queue, ASLEEP, thread), 1)

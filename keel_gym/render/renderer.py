@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from keel_gym.compiled.board import OUT_OF_MEMORY
 from keel_gym.compiled.threads import Threads
+from keel_gym.compiled.work_queue import OUT_OF_MEMORY
 from keel_gym.components import Color
 from keel_gym.engines.protocol import NO_SHAPE, STATIC
-from keel_gym.physics.mirror import Mirror
-from keel_gym.physics.poses import shape_pose
+from keel_gym.physics.sync.columns import Sync
+from keel_gym.physics.sync.poses import shape_pose
 from keel_gym.render.cameras import Camera2D, Camera3D
 from keel_gym.render.flat import draw_flat
 from keel_gym.render.solid import draw_solid, view_of
@@ -26,10 +26,10 @@ def check_size(width: Any, height: Any) -> tuple[int, int]:
     return operator.index(width), operator.index(height)
 
 
-def framing(mirror: Mirror) -> Camera2D | Camera3D:
+def framing(sync: Sync) -> Camera2D | Camera3D:
     """A camera that shows the first world's shapes. In 3D a wide floor may run out of the picture."""
-    mirror.push()
-    t = mirror.tables
+    sync.push()
+    t = sync.tables
     shapes, motion = t.shapes.view(np.recarray), t.motion.view(np.recarray)
     lows, highs = [], []
     for slot in np.flatnonzero(t.shapes["kind"][0] != NO_SHAPE).tolist():
@@ -48,20 +48,20 @@ def framing(mirror: Mirror) -> Camera2D | Camera3D:
     return Camera3D((x + 0.35 * away, y + 0.4 * away, z + away), (x, y, z))
 
 
-class Painter:
-    def __init__(self, mirror: Mirror, camera: Camera2D | Camera3D | None) -> None:
+class SceneRenderer:
+    def __init__(self, sync: Sync, camera: Camera2D | Camera3D | None) -> None:
         # One world gives physics nothing to share, but its picture has rows.
-        self._threads = mirror.threads if mirror.tables.num_worlds > 1 else Threads(mirror.threads.workers)
-        self.mirror, self._job = mirror, self._threads.bind(draw_flat if mirror.tables.planar else draw_solid)
-        self.camera: Any = framing(mirror) if camera is None else camera
-        wanted = Camera2D if mirror.tables.planar else Camera3D
+        self._threads = sync.threads if sync.tables.num_worlds > 1 else Threads(sync.threads.workers)
+        self.sync, self._job = sync, self._threads.bind(draw_flat if sync.tables.planar else draw_solid)
+        self.camera: Any = framing(sync) if camera is None else camera
+        wanted = Camera2D if sync.tables.planar else Camera3D
         if not isinstance(self.camera, wanted):
             raise TypeError(f"this world needs a {wanted.__name__}, not {camera!r}")
         self._revision = -1
 
     def natural_size(self) -> tuple[int, int]:
         """A width and height for people to look at, in multiples of 16 for video codecs."""
-        if not self.mirror.tables.planar:
+        if not self.sync.tables.planar:
             return 640, 480
         zoom = min(640 / self.camera.width, 512 / self.camera.height)
         return 16 * max(1, round(self.camera.width * zoom / 16)), 16 * max(1, round(self.camera.height * zoom / 16))
@@ -70,8 +70,8 @@ class Painter:
         self, worlds: np.ndarray, width: int, height: int, kind: str = "pixels", smooth: bool = False
     ) -> np.ndarray:
         """Pictures shaped (worlds, height, width, channels). `smooth` takes four rays a pixel in 3D."""
-        self.mirror.push()
-        t = self.mirror.tables
+        self.sync.push()
+        t = self.sync.tables
         if t.planar and kind != "pixels":
             raise ValueError(f'"{kind}" pictures are for 3D tasks')
         if smooth and not t.planar:
@@ -102,21 +102,21 @@ class Painter:
             out if name == kind else np.empty((0, *out.shape[1:3], channels), dtype)
             for name, (channels, dtype) in CHANNELS.items()
         )
-        entities = self.mirror.layout.entities
+        entities = self.sync.layout.entities
         return self._job(len(worlds) * height, *scene, entities, view, eyes, worlds, images, depths, labels)
 
     def _followed(self, worlds: np.ndarray, point: tuple[float, ...], axes: str) -> np.ndarray:
         points = np.empty((len(worlds), 3))
         points[:] = point
         if self.camera.follow is not None:
-            column, row = self.mirror.store.place_of(self.camera.follow, self.mirror.dimension.transform)
+            column, row = self.sync.store.place_of(self.camera.follow, self.sync.dimension.transform)
             for axis in axes:
                 points[:, "xyz".index(axis)] += column.fields[axis][worlds, row]
         return points
 
     def _colors(self) -> np.ndarray:
         """Where each slot's Color is. A part without one takes its body's."""
-        store, entities = self.mirror.store, self.mirror.layout.entities
+        store, entities = self.sync.store, self.sync.layout.entities
         if self._revision != store.revision:
             self._revision, self._places = store.revision, np.zeros((len(entities), 2), np.int64)
             for slot, entity in enumerate(entities.tolist()):
@@ -124,5 +124,5 @@ class Painter:
                     column, row = store.place_of(entity, Color)
                     self._places[slot] = column.data[:, row].ctypes.data, column.data.strides[0]
             plain = self._places[:, 0] == 0
-            self._places[plain] = self._places[self.mirror.tables.owners[plain]]
+            self._places[plain] = self._places[self.sync.tables.owners[plain]]
         return self._places

@@ -215,4 +215,4 @@ def _lay_out(meshes: list[Mesh]) -> Geometry:
         if mesh.faces is not None:
             row["hull_root"], row["surface_root"] = tree(mesh.hull), tree(mesh.vertices[mesh.faces])
     table = np.array([tuple(node) for node in nodes], BVH_NODE)
-    return Geometry(info, np.concatenate(points), table, np.concatenate(leaves))
+    return Geometry(info, np.concatenate(points), table, np.concatenate(leaves), np.zeros(0))

@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 
 from keel_gym.compiled.jit import bind
+from keel_gym.engines.filters import filter_by
 from keel_gym.engines.laws import MAX_CORNERS
-from keel_gym.engines.protocol import DYNAMIC, SPRING
+from keel_gym.engines.protocol import DYNAMIC
 from keel_gym.errors import PhysicsError
-from keel_gym.physics.fields import HAS_COLLIDER
-from keel_gym.physics.ledger import Question
-from keel_gym.physics.overlap import shared_area
-from keel_gym.physics.rays import MISS, cast_one, scan
+from keel_gym.physics.contacts import Question
+from keel_gym.physics.model.schema import HAS_COLLIDER
+from keel_gym.physics.queries.overlap import shared_area
+from keel_gym.physics.queries.rays import MISS, cast_one, scan
 from keel_gym.physics.simulation import Simulation
 
 
-class Senses:
+class Queries:
     """Turns entities into slots, and keeps what was compiled for them until the layout changes."""
 
     def __init__(self, simulation: Simulation) -> None:
@@ -28,7 +29,7 @@ class Senses:
     def cached(self, key: Any, build: Callable[..., Any], *args: Any) -> Any:
         simulation = self.simulation
         if not self.store.fixed or self._revision != simulation.tables.revision:
-            simulation.mirror.follow_layout()
+            simulation.sync.follow_layout()
             if self._revision != simulation.tables.revision or len(self._cache) > 4096:
                 self._cache, self._revision = {}, simulation.tables.revision
         found = self._cache.get(key)
@@ -38,7 +39,7 @@ class Senses:
         return found
 
     def slot(self, entity: Any, body: bool = False) -> int:
-        self.simulation.mirror.follow_layout()
+        self.simulation.sync.follow_layout()
         entity = self.store.resolve(entity)
         slot = self.simulation.layout.slot_of.get(entity)
         if slot is None:
@@ -88,18 +89,14 @@ class Senses:
                 self.slot(int(layout.entities[slot]), body=not seen["sensor"][:, slot].any())
         if b is None and not self.store.fixed:
             return
-        first, second = sides[0][:, None], sides[1][None, :]
-        dynamic = (seen["body_type"][:, owners] == DYNAMIC).any(axis=0)
+        dynamic = (seen["body_type"] == DYNAMIC).any(axis=0)
         category, mask = (np.bitwise_or.reduce(seen[name].astype(np.int64)) for name in ("category", "mask"))
-        apart = owners[first] != owners[second]
-        for kind, parent, child, _ in tables.links.tolist():
-            if kind != SPRING:
-                apart &= ~(np.isin(owners[first], (parent, child)) & np.isin(owners[second], (parent, child)))
-        possible = np.ones_like(apart)
+        conditions = filter_by(tables, dynamic, category, mask, (sides[0][:, None], sides[1][None, :]))
+        possible = np.ones_like(conditions.apart)
         for holds, reason in (
-            (dynamic[first] | dynamic[second], "neither is DYNAMIC; make one of them so"),
-            (apart, "they are one body, or a joint joins them"),
-            ((category[first] & mask[second] != 0) & (category[second] & mask[first] != 0), "their filters differ"),
+            (conditions.moving, "neither is DYNAMIC; make one of them so"),
+            (conditions.apart, "they are one body, or a joint joins them"),
+            (conditions.matching, "their filters differ"),
         ):
             possible &= holds
             if not possible.any():

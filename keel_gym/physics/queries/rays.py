@@ -28,7 +28,7 @@ from keel_gym.compiled.vectors import (
 )
 from keel_gym.engines.laws import outline
 from keel_gym.engines.protocol import BOX, CAPSULE, NO_SHAPE, SPHERE, Geometry
-from keel_gym.physics.poses import shape_pose
+from keel_gym.physics.sync.poses import shape_pose
 
 MISS = math.inf
 Hit = tuple[float, Vec]
@@ -178,7 +178,7 @@ def _cast_at(
     geometry: Geometry,
     planar: bool,
     position: Vec,
-    turn: Record,
+    rotation: Record,
     origin: Vec,
     directions: Array,
     width: float,
@@ -189,7 +189,7 @@ def _cast_at(
     """Lower each ray's time to its hit on one shape, noting the last such hit's normal."""
     offset, reach, count = sub(origin, position), shape.reach + width, 0
     outside = dot(offset, offset) - reach * reach
-    axes = basis(turn)
+    axes = basis(rotation)
     start = into_frame(axes, offset)
     for ray in range(len(directions)):
         direction = directions[ray, 0], directions[ray, 1], directions[ray, 2]
@@ -198,7 +198,7 @@ def _cast_at(
             continue
         flat_box = planar and shape.kind == BOX and width == 0.0  # a slab test beats walking its edges
         if planar and not flat_box and count == 0:
-            count = outline(shape, geometry, position, turn, corners)
+            count = outline(shape, geometry, position, rotation, corners)
             if outside <= 0.0 and distance_to_outline(corners, count, origin[0], origin[1]) < shape.radius + width:
                 return
         if flat_box:
@@ -231,9 +231,9 @@ def cast_one(
     for slot in range(len(owners)):
         shape = shapes[world, slot]
         if shape.kind != NO_SHAPE and not shape.sensor:
-            position, turn = shape_pose(shapes, motion, owners, world, slot)
+            position, rotation = shape_pose(shapes, motion, owners, world, slot)
             _cast_at(
-                shape, geometry, planar, position, turn, vec(origin), directions, width, corners, times[slot],
+                shape, geometry, planar, position, rotation, vec(origin), directions, width, corners, times[slot],
                 normals[slot],
             )  # fmt: skip
 
@@ -251,17 +251,21 @@ def scan(
     sensors: bool,
     rays: Array,
     turning: bool,
-    directions_by_seat: Array,
-    corners_by_seat: Array,
-    normal_by_seat: Array,
+    directions_by_thread: Array,
+    corners_by_thread: Array,
+    normal_by_thread: Array,
     worlds: Array,
     times: Array,
-    seat: int,
+    thread: int,
     start: int,
     stop: int,
 ) -> int:
     """A fan of rays from a body in each world. `times` gets each ray's nearest hit, as a share of its length."""
-    directions, corners, normal = directions_by_seat[seat][: len(rays)], corners_by_seat[seat], normal_by_seat[seat]
+    directions, corners, normal = (
+        directions_by_thread[thread][: len(rays)],
+        corners_by_thread[thread],
+        normal_by_thread[thread],
+    )
     for index in range(start, stop):
         world = worlds[index]
         origin, longest = vec(seen[world, slot].position), 0.0
@@ -274,10 +278,10 @@ def scan(
             shape = shapes[world, target]
             if shape.kind == NO_SHAPE or (shape.sensor and not sensors):
                 continue
-            position, turn = shape_pose(shapes, motion, owners, world, target)
+            position, rotation = shape_pose(shapes, motion, owners, world, target)
             offset = sub(position, origin)
             if dot(offset, offset) <= (math.sqrt(longest) + shape.reach) ** 2:
                 _cast_at(
-                    shape, geometry, planar, position, turn, origin, directions, 0.0, corners, times[index], normal
+                    shape, geometry, planar, position, rotation, origin, directions, 0.0, corners, times[index], normal
                 )
     return 0

@@ -39,10 +39,10 @@ from keel_gym.engines.protocol import (
     TOP_SPEED,
     VELOCITY,
 )
-from keel_gym.physics import faults
-from keel_gym.physics.fields import HAS_BODY, IS_PART, LIMIT, TELEPORT
-from keel_gym.physics.mass import shape_body
-from keel_gym.physics.poses import place, publish, write_columns
+from keel_gym.physics.model import faults
+from keel_gym.physics.model.inertia import shape_body
+from keel_gym.physics.model.schema import HAS_BODY, IS_PART, LIMIT, TELEPORT
+from keel_gym.physics.sync.poses import place, publish, write_columns
 
 _Z = (0.0, 0.0, 1.0)
 _LOOK_AHEAD = 6  # a large batch outgrows the cache, and its strides are too long for the processor to foresee
@@ -60,7 +60,7 @@ def read_column(
     edited: Array,
     found: Array,
     worlds: Array,
-    seat: int,
+    thread: int,
     start: int,
     stop: int,
 ) -> int:
@@ -113,11 +113,11 @@ def push_bodies(
     edited: Array,
     meshes: Array,
     planar: bool,
-    has_meshes: bool,
+    features: int,
     found: Array,
     worlds: Array,
     teleport: bool,
-    seat: int,
+    thread: int,
     start: int,
     stop: int,
 ) -> int:
@@ -134,11 +134,11 @@ def push_bodies(
                 continue
             fields, body, waiting = seen[world, slot], motion[world, slot], pending[world, slot]
             kind, was = int(fields.body_type), kinds[world, slot]
-            if kind == STATIC and (vec(fields.velocity) != ZERO or vec(fields.spin) != ZERO):
+            if kind == STATIC and (vec(fields.velocity) != ZERO or vec(fields.angular_velocity) != ZERO):
                 if marks[world, slot] & (VELOCITY | NEW):
                     return faults.note(found, world, faults.MOVING_STATIC, slot)
                 put(fields.velocity, ZERO)  # it has just been frozen
-                put(fields.spin, ZERO)
+                put(fields.angular_velocity, ZERO)
                 write_columns(fields, places[slot], world, planar)
             if marks[world, slot] & NEW:
                 marks[world, slot] |= RESHAPED
@@ -151,7 +151,7 @@ def push_bodies(
             center, frame = vec(fields.mass_center), quat(fields.mass_frame)
             if mark & RESHAPED:
                 fault, culprit = shape_body(
-                    slot, seen[world], bodies[world, slot], shapes[world], traits, next_part, meshes, planar, has_meshes
+                    slot, seen[world], bodies[world, slot], shapes[world], traits, next_part, meshes, planar, features
                 )
                 if fault:
                     return faults.note(found, world, fault, culprit)
@@ -171,7 +171,7 @@ def push_bodies(
                 place(body, fields)
                 changes[world, slot] |= MOVED
             put(body.velocity, vec(fields.velocity))
-            put(body.spin, vec(fields.spin))
+            put(body.angular_velocity, vec(fields.angular_velocity))
             changes[world, slot] |= mark & (VELOCITY | RESHAPED | NEW)
             world_changes[world] |= CHANGED
     return faults.OK
@@ -179,7 +179,7 @@ def push_bodies(
 
 @job
 def clear_marks(
-    marks: Array, joint_marks: Array, edited: Array, worlds: Array, seat: int, start: int, stop: int
+    marks: Array, joint_marks: Array, edited: Array, worlds: Array, thread: int, start: int, stop: int
 ) -> int:
     for world in worlds[start:stop]:
         if edited[world]:
@@ -194,10 +194,12 @@ def clear_marks(
 @inline
 def _advance(body: Record, dt: float, planar: bool) -> None:
     put(body.position, add_scaled(vec(body.position), vec(body.velocity), dt))
-    spin = vec(body.spin)
-    if spin != ZERO:
-        body.angle += spin[2] * dt
-        turned = normalized(compose(from_axis(unit(spin), length(spin) * dt), quat(body.orientation)))
+    angular_velocity = vec(body.angular_velocity)
+    if angular_velocity != ZERO:
+        body.angle += angular_velocity[2] * dt
+        turned = normalized(
+            compose(from_axis(unit(angular_velocity), length(angular_velocity) * dt), quat(body.orientation))
+        )
         put(body.orientation, from_axis(_Z, body.angle) if planar else turned)
 
 
@@ -212,17 +214,25 @@ def release_pending(pending: Array, motion: Array, kinds: Array, planar: bool, d
                 put(waiting.impulse, ZERO)
             elif kinds[world, slot] == KINEMATIC and waiting.sweeping:
                 _advance(body, dt, planar)
-                turn = to_rotation_vector(compose(quat(body.orientation), inverse(quat(waiting.orientation))))
+                rotation = to_rotation_vector(compose(quat(body.orientation), inverse(quat(waiting.orientation))))
                 put(body.velocity, scale(sub(vec(body.position), vec(waiting.position)), 1.0 / dt))
-                put(body.spin, scale(turn, 1.0 / dt))
+                put(body.angular_velocity, scale(rotation, 1.0 / dt))
                 _copy_pose(waiting, body)
 
 
 @inline
 def _is_sound(body: Record) -> bool:
-    position, velocity, spin, q = vec(body.position), vec(body.velocity), vec(body.spin), quat(body.orientation)
+    position, velocity, angular_velocity, q = (
+        vec(body.position),
+        vec(body.velocity),
+        vec(body.angular_velocity),
+        quat(body.orientation),
+    )
     far = dot(position, position) + q[3] * q[3] + body.angle * body.angle
-    return far <= LIMIT * LIMIT and dot(velocity, velocity) + dot(spin, spin) <= TOP_SPEED * TOP_SPEED
+    return (
+        far <= LIMIT * LIMIT
+        and dot(velocity, velocity) + dot(angular_velocity, angular_velocity) <= TOP_SPEED * TOP_SPEED
+    )
 
 
 @job
@@ -237,7 +247,7 @@ def pull_bodies(
     blown: Array,
     planar: bool,
     dt: float,
-    seat: int,
+    thread: int,
     start: int,
     stop: int,
 ) -> int:
@@ -270,7 +280,7 @@ def pull_bodies(
                 pending[world, slot].sweeping = 0.0
                 place(body, fields)
                 put(body.velocity, vec(fields.velocity))
-                put(body.spin, vec(fields.spin))
+                put(body.angular_velocity, vec(fields.angular_velocity))
             if culprit >= 0:
                 continue
             if kind == KINEMATIC:
@@ -293,7 +303,7 @@ def add_wrench(
     worlds: Array,
     values: Array,
     first: int,
-    seat: int,
+    thread: int,
     start: int,
     stop: int,
 ) -> int:
@@ -317,9 +327,9 @@ def add_wrench(
         body = motion[world, slot]
         if local:
             fields = seen[world, slot]
-            turn = quat(fields.orientation)
-            force, torque = rotate(turn, force), rotate(turn, torque)
-            point = add(vec(fields.position), rotate(turn, point))
+            rotation = quat(fields.orientation)
+            force, torque = rotate(rotation, force), rotate(rotation, torque)
+            point = add(vec(fields.position), rotate(rotation, point))
         if mix.shape[1] > 6:
             torque = add(torque, cross(sub(point, vec(body.position)), force))
         put(body.force, add(vec(body.force), force))

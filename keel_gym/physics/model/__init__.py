@@ -1,0 +1,1 @@
+"""The Model: what a scene compiles to."""

@@ -1,0 +1,1 @@
+"""Questions about bodies: rays, overlaps and Jacobians."""
