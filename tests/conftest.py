@@ -40,7 +40,8 @@ def python(tmp_path):
         script = tmp_path / "script.py"
         if not script.exists() or script.read_text() != textwrap.dedent(source):  # numba's cache goes by file time
             script.write_text(textwrap.dedent(source))
-        environment = {**os.environ, "PYTHONPATH": os.path.dirname(__file__), **env}
+        folders = os.path.dirname(__file__), os.path.dirname(os.path.dirname(__file__))
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(folders), **env}
         done = subprocess.run(
             [sys.executable, script], cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=timeout
         )
