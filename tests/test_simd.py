@@ -10,7 +10,8 @@ from lab import STATIC, Lab, needs_pybullet
 from pytest import approx
 
 import keel_gym as keel
-from keel_gym.engines.simd import bodies, contacts, joints, lanes, state, trees
+from keel_gym.compiled import lanes
+from keel_gym.engines.simd import bodies, contacts, joints, state, trees
 
 SHAPES = {"sphere": (0, 0, 0, 0, 0.3), "box": (1, 0.3, 0.2, 0.4), "capsule": (2, 0.2, 0.5)}
 
