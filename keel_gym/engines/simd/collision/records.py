@@ -5,10 +5,11 @@ from keel_gym.compiled.structs import Struct
 POSE = Struct(position=3, axes=9, velocity=3, angular_velocity=3, dynamic=1)
 """A body's mass frame and its motion, along world axes. `dynamic` is 1 in the lanes where it is, and else 0."""
 
-MATERIAL = Struct(friction=5, restitution=1, softness=7, margin=1, thickness=1, dimensions=int)
+MATERIAL = Struct(friction=5, restitution=1, softness=7, margin=1, gap=1, thickness=1, dimensions=int)
 """What a pair's two shapes come to. Friction is along the two tangents, about the normal, and about the tangents.
 `thickness` is the least half-width of the two, which scales tolerances. Under the soft law a point acts while its
-separation is under `margin`, and `dimensions` is 1, 3, 4 or 6; the rigid law uses only the first friction."""
+separation is under `margin`, and `dimensions` is 1, 3, 4 or 6; the rigid law uses only the first friction.
+Points within `gap` beyond the margin are listed too, and do not act."""
 
 POINT = Struct(
     position=3, normal=3, tangent=3, separation=1, a=int, b=int, feature=int, material=int, lanes=int, sensed=int

@@ -1,0 +1,132 @@
+"""The rigid law's points, the broad phase, and the independence of lanes."""
+
+import numpy as np
+import pytest
+from collision_rig import WIDTH, Rig, box, capsule, shape, sphere
+from scipy.spatial.transform import Rotation
+
+from keel_gym.engines import protocol as p
+
+
+def closes(rig, points):
+    """Which points of a moving slot 1 would act within the substep."""
+    return points.separation + points.normal @ rig.velocity[0, 1] * rig.substep < -1e-9
+
+
+@pytest.mark.parametrize("floor", [shape(p.PLANE), box(5, 0.5, 5, offset=(0, -0.5, 0))])
+def test_a_resting_box_stands_on_its_corners_however_it_trembles(floor):
+    rig = Rig([floor, box(0.1, 0.2, 0.3, friction=0.4)], static=1)
+    rig.position[:, 1] = 1, 0.1999, 2
+    rig.rotation[1:, 1] = Rotation.from_rotvec(np.random.default_rng(0).normal(0, 1e-4, (WIDTH - 1, 3))).as_matrix()
+    level, *others = rig.collide()
+    assert np.allclose(np.abs(level.position - rig.position[0, 1]), (0.1, 0.2, 0.3)) and len(level.pairs) == 4
+    assert np.allclose(level.separation, -1e-4) and np.allclose(level.normal, (0, 1, 0))
+    assert np.allclose(level.friction[:, 0], 0.2)
+    for points in others:
+        assert (points.feature == level.feature).all() and np.allclose(points.position, level.position, atol=1e-3)
+
+
+def test_a_lying_capsule_is_held_at_both_ends_of_what_is_over_the_table():
+    rig = Rig([box(1, 0.5, 1), capsule(0.05, 0.3)], static=1)
+    rig.position[:, 1] = 0.8, 0.55, 0
+    tilts = np.pi / 2 + np.array([0, 1e-16, -1e-16, 1e-9, -1e-9, 1e-4, -1e-4, 0])
+    rig.rotation[:, 1] = Rotation.from_rotvec(np.outer(tilts, (0, 0, 1))).as_matrix()
+    for points in rig.collide():
+        assert np.allclose(sorted(points.position[:, 0]), (0.5, 1.0), atol=1e-3)
+
+
+@pytest.mark.parametrize("unit", [1, 100])
+def test_a_fast_ball_is_met_at_its_time_of_impact_and_a_near_miss_is_not(unit):
+    rig = Rig([sphere(0.1 * unit), sphere(0.05 * unit)], static=1, substep=0.01)
+    aims = np.array([0, 0.05, 0.1, 0.14, 0.149, 0.151, 0.16, 0.2])
+    rig.position[:, 1, 0], rig.position[:, 1, 1], rig.velocity[:, 1, 0] = -0.5 * unit, aims * unit, 100 * unit
+    for aim, points in zip(aims, rig.collide()):
+        assert closes(rig, points).any() == (aim < 0.15)
+        if aim < 0.15:
+            before = np.sqrt(0.15**2 - aim**2)
+            assert np.allclose(points.normal, np.array([-before, aim, 0]) / 0.15, atol=1e-3)
+            assert np.isclose(points.separation / -(points.normal @ rig.velocity[0, 1]), (0.5 - before) / 100, 1e-3)
+            assert np.allclose(points.position, np.array([-0.5, aim, 0]) * unit - 0.05 * unit * points.normal)
+
+
+@pytest.mark.parametrize("bullet", [sphere(0.01), box(0.01, 0.01, 0.01), capsule(0.01, 0.01)])
+def test_a_sensor_feels_what_passes_through_it_within_a_substep(bullet):
+    rig = Rig([box(0.005, 0.1, 0.1, sensor=1), bullet], static=1, substep=0.01)
+    rig.position[:, 1, 0], rig.position[:, 1, 2] = -0.5, np.linspace(-0.1, 0.145, WIDTH) - 0.25
+    rig.velocity[:, 1] = 100, 0, 50
+    rig.position[0, 1, 0] = -1.1
+    assert [points.sensed.any() for points in rig.collide()] == [False] + [True] * 6 + [False]
+
+
+@pytest.mark.parametrize("slider", [box(0.1, 0.1, 0.1), sphere(0.1), capsule(0.1, 0.0001)])
+@pytest.mark.parametrize("speed", [0.01, 3.0])
+def test_the_next_flush_tile_does_not_stop_what_slides_onto_it(slider, speed):
+    rig = Rig([box(0.5, 0.25, 1, offset=(0.5, -0.25, 0)), slider], static=1)
+    rig.position[:, 1, 1], rig.velocity[:, 1, 0] = 0.0998, speed
+    rig.rotation[:, 1] = Rotation.from_rotvec((1e-4, 0.02, -2e-4)).as_matrix()
+    for start in np.arange(-0.13, 0.02, 0.004):
+        rig.position[:, 1, 0] = start + np.arange(WIDTH) * 0.0005
+        for points in rig.collide():
+            assert (points.normal[closes(rig, points), 0] > -1e-3).all()
+
+
+def scatter(rig, rng, spread):
+    rig.position[:] = rng.uniform(-spread, spread, rig.position.shape)
+    rig.velocity[:], rig.spin[:] = rng.normal(0, 3, (2, *rig.position.shape))
+    rig.velocity[:, ~rig.moving] = rig.spin[:, ~rig.moving] = 0
+    rig.rotation[:] = Rotation.random(rig.position.size // 3, rng).as_matrix().reshape(rig.rotation.shape)
+
+
+def assert_lanes_are_independent(choices, slots, spread, prepare=scatter, **tables):
+    rng = np.random.default_rng(0)
+    shapes = np.array(choices)[rng.integers(len(choices), size=(WIDTH, slots))]
+    rig = Rig(shapes, **tables)
+    prepare(rig, rng, spread)
+    for lane, points in enumerate(rig.collide()):
+        alone = Rig(shapes[lane], **tables)
+        for name in ("position", "velocity", "spin", "rotation"):
+            getattr(alone, name)[:] = getattr(rig, name)[lane]
+        expected = alone.collide(1)[0]
+        assert len(points.pairs) > 3
+        for name, values in vars(points).items():
+            assert np.array_equal(values, getattr(expected, name)), name
+
+
+@pytest.mark.parametrize(("slots", "spread"), [(16, 0.3), (150, 1.0)])
+def test_a_lane_does_not_depend_on_its_neighbours(slots, spread):
+    turned = {"offset": (0.02, 0, 0.05), "rotation": (0.6, 0, 0, 0.8)}
+    choices = [
+        sphere(0.1),
+        capsule(0.06, 0.1, **turned),
+        box(0.1, 0.05, 0.15),
+        sphere(0.2, sensor=1),
+        shape(p.NO_SHAPE),
+    ]
+    assert_lanes_are_independent(choices, slots, spread, static=2)
+
+
+@pytest.mark.parametrize("alike", [False, True])
+def test_the_grid_finds_every_overlap_in_a_crowd(alike):
+    rng = np.random.default_rng(1)
+    radii = np.append([3.0, 0.1, 0.1, 2.0], rng.uniform(0.05, 0.2, 400))
+    rig = Rig([sphere(radius) for radius in radii], static=3)
+    rig.position[:] = rng.uniform(-3, 3, rig.position.shape[alike:])
+    rig.position[:, -1, 1] = -1e12
+    for centers, points in zip(rig.position, rig.collide()):
+        apart = np.linalg.norm(centers[:, None] - centers, axis=2) - radii - radii[:, None]
+        expected = np.argwhere(np.triu(apart < 0, 1) & rig.moving)
+        assert np.array_equal(points.pairs[points.separation < 0], expected) and len(expected) > 50
+
+
+def test_the_filter_parts_masks_parts_and_jointed_bodies():
+    shapes = [sphere(1), sphere(1), sphere(1), sphere(1), sphere(1, category=2), sphere(1, mask=3), sphere(1)]
+    joints = np.array([(p.HINGE, 0, 2, 1, 0, -1), (p.SPRING, 2, 3, 0, 0, -1)], p.JOINT_TOPOLOGY)
+    rig = Rig(shapes, static=2, owners=np.array([0, 1, 2, 3, 4, 5, 2]), joint_topology=joints)
+    expected = [[0, 3], [0, 5], [1, 2], [1, 3], [1, 5], [1, 6], [2, 3], [2, 5], [3, 5], [3, 6], [4, 5], [5, 6]]
+    assert rig.collide()[0].pairs.tolist() == expected
+
+
+def test_a_shape_that_changes_its_kind_asks_for_a_new_scene():
+    rig = Rig([shape(p.PLANE), sphere(0.1)], static=1)
+    scene, rig.tables.shapes[0, 1] = rig.scene, box(1, 1, 1)
+    assert len(rig.collide()[0].pairs) == 4 and scene.is_stale() and rig.room == 1

@@ -1,0 +1,91 @@
+"""The soft law's points against MuJoCo's own."""
+
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from collision_rig import WIDTH, MujocoRig, difference
+
+mujoco = pytest.importorskip("mujoco")
+
+SIZES = {
+    "plane": "1 1 1", "sphere": ".13", "capsule": ".06 .2", "box": ".1 .15 .22", "cylinder": ".12 .09",
+    "ellipsoid": ".1 .15 .2",
+}  # fmt: skip
+EVERYTHING = ("position", "normal", "tangent", "separation", "friction", "softness", "margin", "dimensions")
+
+
+def two_shapes(first, second, extra=""):
+    geoms = [f'<geom type="{kind}" size="{SIZES[kind]}" {extra}/>' for kind in (first, second)]
+    return MujocoRig(
+        mujoco.MjModel.from_xml_string(
+            f'<mujoco><worldbody><body euler="10 25 40">{geoms[0]}</body><body><freejoint/>{geoms[1]}</body>'
+            "</worldbody></mujoco>"
+        )
+    )
+
+
+def random_poses(rng, spread=0.3):
+    turns = rng.normal(size=(WIDTH, 4))
+    return np.hstack([rng.uniform(-spread, spread, (WIDTH, 3)), turns / np.linalg.norm(turns, axis=1, keepdims=True)])
+
+
+@pytest.mark.parametrize("extra", ["", 'margin=".01" gap=".004"'])
+@pytest.mark.parametrize(
+    "kinds",
+    [
+        "plane sphere", "plane capsule", "plane box", "plane cylinder", "plane ellipsoid", "sphere sphere",
+        "capsule sphere", "capsule capsule", "box sphere", "sphere cylinder", "box capsule", "box box",
+    ],
+)  # fmt: skip
+def test_primitives_touch_as_in_mujoco(kinds, extra):
+    rig, rng = two_shapes(*kinds.split(), extra), np.random.default_rng(0)
+    results = [each for _ in range(50) for each in rig.compare(random_poses(rng))]
+    errors = np.array([difference(*each) for each in results])
+    assert sum(len(theirs.pairs) > 0 for _, theirs in results) > 50
+    # Once in some thousand poses, rounding decides where MuJoCo looks for a capsule's second point on a box.
+    assert np.count_nonzero(errors > 1e-9) <= (kinds == "box capsule")
+
+
+@pytest.mark.parametrize("kinds", ["plane capsule", "plane box", "plane cylinder", "capsule capsule", "box box"])
+def test_aligned_primitives_touch_as_in_mujoco(kinds):
+    rig, rng = two_shapes(*kinds.split()), np.random.default_rng(0)
+    for _ in range(20):
+        qpos = random_poses(rng)
+        qpos[:, 3:] = rig.model.body_quat[1]
+        for ours, theirs in rig.compare(qpos):
+            assert difference(ours, theirs, ("position", "normal", "separation")) < 1e-9
+
+
+@pytest.mark.parametrize("name", ["half_cheetah", "ant", "humanoid"])
+def test_a_crumpled_robot_touches_as_in_mujoco(name):
+    model = mujoco.MjModel.from_xml_path(str(Path(gymnasium.__file__).parent / f"envs/mujoco/assets/{name}.xml"))
+    rig, rng, touches = MujocoRig(model), np.random.default_rng(0), 0
+    for _ in range(10):
+        qpos = model.qpos0 + rng.normal(size=(WIDTH, model.nq))
+        qpos[:, 2] = 0.3
+        for ours, theirs in rig.compare(qpos):
+            assert difference(ours, theirs, EVERYTHING) < 1e-9
+            touches += len(ours.pairs)
+    assert touches > 10
+
+
+def test_filters_and_materials_follow_mujoco():
+    model = mujoco.MjModel.from_xml_string("""<mujoco><default><geom size=".3"/></default><worldbody>
+      <geom type="plane" size="1 1 1" name="floor" solref=".03 .8" friction=".7 .01 .002" condim="4"/>
+      <body name="trunk"><freejoint/><geom priority="1" friction=".2 .003 .001" condim="1" solimp=".8 .9 .01"/>
+        <body pos=".1 0 0"><geom name="welded" solref="-900 -40" margin=".02"/>
+          <body pos="0 .1 0"><joint/><geom name="child" solimp=".5 .7 .02 .4 3"/>
+            <body pos="0 0 .1" name="tip"><joint/><geom condim="6" friction="2 0 0" gap=".01"/>
+      </body></body></body></body>
+      <body name="ball"><freejoint/><geom contype="2" conaffinity="1"/></body>
+      <body><freejoint/><geom contype="2" conaffinity="4"/><geom name="ghost" contype="0" conaffinity="0"/></body>
+      <body pos=".2 .1 .1"><joint/><geom/></body></worldbody>
+      <contact><exclude body1="ball" body2="tip"/>
+        <pair geom1="ghost" geom2="floor" margin=".3" friction="1 .5 .1 .2 .3"/>
+        <pair geom1="child" geom2="welded" condim="4" solref=".05 2"/></contact></mujoco>""")
+    rig, rng = MujocoRig(model), np.random.default_rng(0)
+    for _ in range(10):
+        for ours, theirs in rig.compare(model.qpos0 + 0.2 * rng.normal(size=(WIDTH, model.nq))):
+            assert difference(ours, theirs, EVERYTHING) < 1e-9
