@@ -93,6 +93,22 @@ def _ignore_advice_on_scale(env: Any) -> None:
         warnings.filterwarnings("ignore", ".*symmetric and normalized")
 
 
+class _SummaryAtTheEnd(gymnasium.Wrapper):
+    """A single env sums up its episode in every `info`, and a batch only in the last."""
+
+    def reset(self, **arguments: Any) -> Any:
+        observation, info = self.env.reset(**arguments)
+        return observation, self._own(info)
+
+    def step(self, action: Any) -> Any:
+        *result, info = self.env.step(action)
+        return *result, info if result[2] or result[3] else self._own(info)
+
+    def _own(self, info: dict[str, Any]) -> dict[str, Any]:
+        core: Any = self.unwrapped
+        return {key: info[key] for key in core.task.info(core.world)}
+
+
 def batch_is_its_singles(
     env_id: str,
     mode: AutoresetMode | None = None,
@@ -104,10 +120,14 @@ def batch_is_its_singles(
 ) -> None:
     """A batch equals its single envs, bit for bit"""
     make["max_episode_steps"] = limit
+
+    def single() -> gymnasium.Env:
+        return _SummaryAtTheEnd(gymnasium.make(env_id, **make))
+
     for each in [mode] if mode else AutoresetMode:
         with (
             closing(gymnasium.make_vec(env_id, num_envs, autoreset_mode=each, workers=workers, **make)) as batch,
-            closing(SyncVectorEnv([lambda: gymnasium.make(env_id, **make)] * num_envs, autoreset_mode=each)) as singles,
+            closing(SyncVectorEnv([single] * num_envs, autoreset_mode=each)) as singles,
         ):
             _expect_same(batch.reset(seed=7), singles.reset(seed=7), "between a batch and single envs at a reset")
             for number, action in enumerate(_actions(batch, steps), 1):

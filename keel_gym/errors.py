@@ -2,7 +2,7 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from types import ModuleType
 
 
@@ -44,6 +44,14 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     if not names:
         return "; there are none"
     return f"; choose from {', '.join(names[:16])}{', ...' if len(names) > 16 else ''}"
+
+
+def key_fault(given: object, keys: Collection[str]) -> str:
+    """What keeps `given` from being a dict with just these keys; empty if nothing does."""
+    if not isinstance(given, Mapping):
+        return f"this is a {type(given).__name__}"
+    faults = [f'"{key}" is missing' for key in keys if key not in given]
+    return ", ".join(faults + [f'"{key}" is unknown' for key in given if key not in keys])
 
 
 def install_hint(purpose: str, package: str, extra: str) -> str:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from keel_gym.adapters.common import RENDER_MODES, TASKS_OWN, BatchAccess, as_rows
+from keel_gym.adapters.common import RENDER_MODES, BatchAccess, as_rows
 from keel_gym.core.observing import take
 from keel_gym.core.snapshot import Snapshot
 from keel_gym.errors import require
@@ -19,7 +19,7 @@ class KeelParallelEnv(BatchAccess, ParallelEnv):
 
     metadata = {"render_modes": RENDER_MODES, "name": "keel_gym", "is_parallelizable": True}
 
-    def __init__(self, task: Any, max_episode_steps: Any = TASKS_OWN, **keywords: Any) -> None:
+    def __init__(self, task: Any, max_episode_steps: int | None = None, **keywords: Any) -> None:
         self._open(task, 1, None, max_episode_steps, keywords)
         self.metadata["name"] = type(self.task).__name__
         self.possible_agents = list(self.task.agents or [_ONLY_AGENT])

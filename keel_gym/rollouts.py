@@ -14,11 +14,12 @@ from tqdm.auto import tqdm
 
 from keel_gym import plots
 from keel_gym.adapters.vector import KeelVectorEnv
-from keel_gym.core.building import available_memory, whole_number
+from keel_gym.core.building import whole_number
 from keel_gym.core.observing import put, take
 from keel_gym.errors import require, suggest
 from keel_gym.evaluation import as_policy
 from keel_gym.files import PathLike
+from keel_gym.machine import available_memory
 from keel_gym.render.video import tile, write_video
 
 _VIDEO_FPS = 20

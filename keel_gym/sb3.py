@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from keel_gym.adapters.common import RENDER_MODES, TASKS_OWN, BatchAccess, as_rows
+from keel_gym.adapters.common import RENDER_MODES, BatchAccess, as_rows
 from keel_gym.errors import require
 
 if not TYPE_CHECKING:
@@ -19,7 +19,7 @@ class KeelVecEnv(BatchAccess, VecEnv):
 
     metadata = {"render_modes": RENDER_MODES}
 
-    def __init__(self, task: Any, n_envs: int, max_episode_steps: Any = TASKS_OWN, **keywords: Any) -> None:
+    def __init__(self, task: Any, n_envs: int, max_episode_steps: int | None = None, **keywords: Any) -> None:
         self._open(task, n_envs, AutoresetMode.SAME_STEP, max_episode_steps, {"render_mode": "rgb_array", **keywords})
         self._refuse_teams()
         self.num_envs, metadata = n_envs, self.metadata

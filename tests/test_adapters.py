@@ -134,7 +134,7 @@ def test_a_blow_up_stops_one_world():
     def act(self, world, action):
         world.physics.apply_force("puck", 1e12 * (action[:, 0] == 1), 0.0)
 
-    envs, twin = started(act=act), started(act=act)
+    envs, twin = started(make={"autoreset_mode": "Disabled"}, act=act), started(act=act)
     with pytest.raises(keel.BlowUpError, match="world 1") as caught:
         envs.step([[0.5, 0], [1, 0]])
     with pytest.raises(ResetNeeded, match="world 1"):

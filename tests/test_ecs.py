@@ -197,13 +197,43 @@ def test_pools():
     world.replicate(2)
     assert world[[1]].spawn_from("coins", Position(x=np.array([4.0]))).tolist() == [0]
     assert world.spawn_from("coins").tolist() == [0, 1]
-    assert world.get("coins", Position)[1].tolist() == [(4, 0), (0, 3)]
+    assert world.get("coins", Position)[1].tolist() == [(4, 3), (0, 3)]
     with pytest.raises(keel.PoolFullError, match='"coins" is full in world 1'):
         world.spawn_from("coins")
     assert world.alive("coins").tolist() == [[True, False], [True, True]]
     world[[1]].despawn("coins/0")
     world.despawn_from("coins", np.array([[True, False], [False, False]]))
     assert world.alive("coins").tolist() == [[False, False], [False, True]]
+
+
+def test_spawn_from_overrides_just_the_fields_that_were_passed():
+    world = World()
+    world.add_pool("rocks", 3, keel.RigidBody2D(mass=7, damping=2), keel.Collider2D(sensor=True))
+    world.flush()
+    assigned = keel.RigidBody2D()
+    assigned.damping = 0.0
+    world.spawn_from("rocks", keel.RigidBody2D(vel_x=3.0))
+    world.spawn_from("rocks", keel.RigidBody2D(mass=1), keel.Collider2D(sensor=False))
+    world.spawn_from("rocks", assigned)
+    bodies = world.get("rocks", keel.RigidBody2D)[["mass", "damping", "vel_x"]]
+    assert bodies.tolist() == [(7, 2, 3), (1, 2, 0), (7, 0, 0)]
+    assert world.get("rocks", keel.Collider2D)["sensor"].tolist() == [True, False, True]
+
+
+def test_several_members_come_to_life_at_once():
+    world = World()
+    world.add_pool("shots", 4, Position(y=3))
+    world.flush()
+    assert world.spawn_from("shots", Position(x=np.array([8.0, 9.0])), count=2).tolist() == [0, 1]
+    world.despawn("shots/0")
+    world.replicate(2)
+    x, where = np.array([[1.0, 2, 3], [4, 5, 6]]), np.array([[True] * 3, [False, True, False]])
+    assert world.spawn_from("shots", Position(x=x), count=3, where=where).tolist() == [[0, 2, 3], [-1, 0, -1]]
+    assert world.get("shots", Position)["x"].tolist() == [[1, 9, 2, 3], [5, 9, 0, 0]]
+    with pytest.raises(keel.PoolFullError, match="2 of its 4 members are alive, and 3 more"):
+        world[[1]].spawn_from("shots", count=3)
+    assert world.alive("shots").sum(axis=1).tolist() == [4, 2]
+    assert world[[]].spawn_from("shots", count=2).shape == (0, 2)
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    {"errors", "files", "keys"},
+    {"errors", "files", "keys", "machine"},
     {"compiled", "ecs"},
     {"engines", "components", "app"},
     {"physics"},

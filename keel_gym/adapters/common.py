@@ -16,7 +16,6 @@ from keel_gym.render.window import Window
 from keel_gym.task.base import GOAL_KEYS, GoalTask
 
 RENDER_MODES = ["rgb_array", "human"]
-TASKS_OWN = object()
 _MOST_IN_A_WINDOW = 16
 
 
@@ -44,12 +43,12 @@ class BatchAccess:
             raise ValueError(f'unknown render_mode "{mode}"{suggest(mode, RENDER_MODES)}')
         self._render_size = [keywords.pop(f"visualization_{side}", None) for side in ("width", "height")]
         check_size(*(1 if side is None else side for side in self._render_size))
-        if max_episode_steps not in (TASKS_OWN, None, -1):
+        if max_episode_steps not in (None, -1):
             whole_number("max_episode_steps", max_episode_steps, 1)
         self._window: Window | None = None
         self.batch = batch = Batch(task, num_worlds, autoreset, **keywords)
-        if max_episode_steps is not TASKS_OWN:
-            batch.max_steps = NO_LIMIT if max_episode_steps in (None, -1) else max_episode_steps
+        if max_episode_steps is not None:
+            batch.max_steps = NO_LIMIT if max_episode_steps == -1 else max_episode_steps
         self.world, self.physics, self.task = batch.world, batch.physics, batch.task
         self.observation_names, self.action_names = batch.observer.names, batch.actors.names
         fps = round(1 / (self.task.dt * self.task.frame_skip), 6)
@@ -99,7 +98,7 @@ class BatchAccess:
         )
         width = width or (round(height * natural[0] / natural[1]) if height else natural[0])
         height = height or max(1, round(width * natural[1] / natural[0]))
-        return renderer.draw(self.batch.select(worlds), *check_size(width, height), smooth=True)
+        return self.batch.draw(worlds, *check_size(width, height), smooth=True)
 
     def window(self) -> Window:
         if self._window is None:
@@ -112,7 +111,7 @@ class BatchAccess:
         width, height = (
             side // int(np.ceil(count**0.5) + 1) * 2 if count > 1 else side for side in renderer.natural_size()
         )
-        return tile(renderer.draw(self.world.indices[:count], width, height))
+        return tile(self.batch.draw(slice(count), width, height))
 
     def _show(self) -> None:
         if self.window().poll():
@@ -126,15 +125,17 @@ class BatchAccess:
     def __getstate__(self) -> dict[str, Any]:
         """A copy is made anew from the same arguments and a snapshot, as the engine's memory cannot travel."""
         batch = self.batch
-        rebuilt = {"batch", "world", "physics", "task", "_window", "compute_reward"}
+        rebuilt = {"batch", "world", "physics", "task", "_window", "_time_limits", "compute_reward"}
         own = {name: value for name, value in vars(self).items() if name not in rebuilt}
-        return own | {"_saved": (batch.get_state() if batch.started else None, batch.max_steps, batch.parameters.pins)}
+        snapshot = batch.get_state() if batch.started else None
+        return own | {"_saved": (snapshot, batch.streams.seeded.copy(), batch.always_summarize, batch.parameters.pins)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         *arguments, keywords = state["_made_with"]
-        task, num_worlds, autoreset, _ = arguments
-        self._open(task, num_worlds, autoreset, None, dict(keywords))
-        snapshot, self.batch.max_steps, self.batch.parameters.pins = state.pop("_saved")
+        task, num_worlds, autoreset, max_episode_steps = arguments
+        self._open(task, num_worlds, autoreset, max_episode_steps, dict(keywords))
+        snapshot, seeded, self.batch.always_summarize, self.batch.parameters.pins = state.pop("_saved")
         vars(self).update(state)
         if snapshot is not None:
             self.batch.set_state(snapshot)
+        self.batch.streams.seeded[:] = seeded

@@ -1,6 +1,7 @@
 """The Gymnasium `Env`: a batch of one."""
 
-import inspect
+import gc
+from functools import cached_property
 from typing import Any
 
 import gymnasium
@@ -12,21 +13,23 @@ from keel_gym.core.snapshot import Snapshot
 
 
 class KeelEnv(BatchAccess, gymnasium.Env):
-    """Its time limit is that of the `TimeLimit` that `gymnasium.make` puts around it."""
+    """One world of a task. Its time limit is that of the `TimeLimit` that `gymnasium.make` puts around it.
+
+    Any wrapper may end an episode, and recorders need the same keys in every `info`. So each one has what the episode
+    would come to if it ended there: `is_success`, `reward_terms` and `parameters`.
+    """
 
     metadata = {"render_modes": RENDER_MODES}
 
     def __init__(self, task: Any, **keywords: Any) -> None:
-        self._open(task, 1, None, None, keywords)
+        self._open(task, 1, None, -1, keywords)
         self._refuse_teams()
         self.observation_space, self.action_space = self.batch.observer.space, self.batch.actors.space
-        self._time_limit: Any = None
+        self.batch.always_summarize = True
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.batch.reset(seed, options)
         super().reset(seed=None if seed is None else int(seed))
-        if self._time_limit is None:
-            self._find_time_limit()
         if self.render_mode == "human":
             self._show()
         return take(observation, 0), as_rows(info, 1)[0]
@@ -41,8 +44,8 @@ class KeelEnv(BatchAccess, gymnasium.Env):
 
     def set_state(self, state: Snapshot, worlds: Any = None) -> Any:
         observation = super().set_state(state, worlds)
-        if self._time_limit is not None:
-            self._time_limit._elapsed_steps = int(self.batch.steps[0])
+        for wrapper in self._time_limits:
+            wrapper._elapsed_steps = int(self.batch.steps[0])
         return take(observation, 0)
 
     def render(self) -> Any:
@@ -51,18 +54,17 @@ class KeelEnv(BatchAccess, gymnasium.Env):
     def close(self) -> None:
         self._shut()
 
-    def _find_time_limit(self) -> None:
-        """Gymnasium never tells an env of its `TimeLimit`, but that wrapper is on the stack during a reset.
+    @cached_property
+    def _time_limits(self) -> list[TimeLimit]:
+        """The `TimeLimit` around this env, whose count must follow a snapshot.
 
-        We need its limit to judge success at a time-out, and its counter to follow a snapshot.
+        Gymnasium gives an env no link to its wrappers, so the first `set_state` asks the garbage collector.
         """
-        frame = inspect.currentframe()
-        while frame := frame and frame.f_back:
-            if frame.f_code is TimeLimit.reset.__code__:
-                wrapper = frame.f_locals["self"]
-                inner = wrapper.env
-                while isinstance(inner, OrderEnforcing | PassiveEnvChecker):
-                    inner = inner.env
-                if inner is self:
-                    self._time_limit, self.batch.max_steps = wrapper, wrapper._max_episode_steps
-                return
+        return [each for each in gc.get_objects() if type(each) is TimeLimit and _counted_env(each) is self]
+
+
+def _counted_env(limit: TimeLimit) -> Any:
+    inner = getattr(limit, "env", None)
+    while isinstance(inner, OrderEnforcing | PassiveEnvChecker):
+        inner = inner.env
+    return inner

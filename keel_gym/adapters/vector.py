@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from keel_gym.adapters.common import RENDER_MODES, TASKS_OWN, BatchAccess, as_rows
+from keel_gym.adapters.common import RENDER_MODES, BatchAccess, as_rows
 from keel_gym.core.batch import NO_LIMIT
 from keel_gym.errors import suggest
 
@@ -26,7 +26,7 @@ class KeelVectorEnv(BatchAccess, VectorEnv):
         task: Any,
         num_envs: int = 1,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
-        max_episode_steps: Any = TASKS_OWN,
+        max_episode_steps: int | None = None,
         **keywords: Any,
     ) -> None:
         self.autoreset_mode = _mode(autoreset_mode)

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from keel_gym.adapters.common import TASKS_OWN, BatchAccess
+from keel_gym.adapters.common import BatchAccess
 from keel_gym.evaluation import as_policy
 from keel_gym.keys import KEYS
 
@@ -19,7 +19,7 @@ class Player(BatchAccess):
     metadata: dict[str, Any] = {}
 
     def __init__(self, task: Any, count: int, policy: Any, seed: int, env: dict[str, Any]) -> None:
-        self._open(task, count, AutoresetMode.SAME_STEP, TASKS_OWN, dict(env))
+        self._open(task, count, AutoresetMode.SAME_STEP, None, dict(env))
         self.unwrapped, self._space = self, self.batch.actors.space
         self.action_space = batch_space(self._space, count)
         self._policy = as_policy(policy, self, seed) if policy else self._from_keys

@@ -14,6 +14,7 @@ import numpy as np
 from keel_gym.compiled.jit import bind
 from keel_gym.compiled.jobs import pack
 from keel_gym.compiled.work_queue import ASLEEP, DISMISSED, DONE_BY_CALLER, JOB_ROWS, ROW, THREAD_COUNT, serve
+from keel_gym.machine import usable_cores
 
 # The seconds of one job that earn a thread. Smaller jobs that follow it keep those threads, whose caches now hold
 # their worlds, down to a share that is quicker done than handed over.
@@ -21,10 +22,6 @@ _WORTH_A_THREAD, _WORTH_SHARING = 60e-6, 3e-6
 _WORTH_CUTTING = 10e-6  # taking over a smaller piece costs more, in cache misses, than waiting for it
 _UNTIMED_CALLS = 15  # a small job is timed only now and then, since that costs as much as it does
 _PATIENCE = 200e-6  # a helper polls for this long after a job, which spans the Python between the jobs of a step
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @functools.cache

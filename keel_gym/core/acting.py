@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from keel_gym.compiled.jit import Array, bind, kernel
-from keel_gym.errors import TaskError
+from keel_gym.errors import TaskError, key_fault
 from keel_gym.task.actions import Action, Discrete, Effector
 from keel_gym.task.base import Task
 from keel_gym.task.declarations import as_tuple
@@ -135,8 +135,8 @@ class Actors:
         if not self._agents:
             self.each[0].read(action, single)
             return
-        if not isinstance(action, Mapping) or set(action) != set(self._agents):
-            raise ValueError(f"the actions must be a dict with a key for each of {self._agents}")
+        if fault := key_fault(action, self._agents):
+            raise ValueError(f"the actions must be a dict with a key for each of {self._agents}; {fault}")
         for agent, actor in zip(self._agents, self.each):
             actor.read(action[agent], single)
 

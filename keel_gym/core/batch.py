@@ -1,6 +1,7 @@
 """The episode loop over a batch of worlds: act, tick, reward, end, observe, reset."""
 
 import inspect
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from gymnasium.vector import AutoresetMode
 from keel_gym.core import building
 from keel_gym.core.acting import Actors
 from keel_gym.core.codec import SnapshotCodec
+from keel_gym.core.divergence import Divergences
 from keel_gym.core.observing import Observer, has_picture, put, take
 from keel_gym.core.parameters import Parameters
 from keel_gym.core.registry import find_task
@@ -18,7 +20,6 @@ from keel_gym.core.rollback import Rollback
 from keel_gym.core.scoring import NO_WORLDS, Scorer
 from keel_gym.core.snapshot import Snapshot
 from keel_gym.ecs import Phase
-from keel_gym.engines import engine_names
 from keel_gym.errors import BlowUpError, PhysicsError
 from keel_gym.render.renderer import SceneRenderer, check_size
 from keel_gym.task.base import Task
@@ -46,7 +47,10 @@ class Step(NamedTuple):
 
 
 class Batch:
-    """`num_worlds` worlds of one task. With `autoreset=None` an ended episode simply goes on."""
+    """`num_worlds` worlds of one task. With `autoreset=None` an ended episode simply goes on.
+
+    Threads that share a batch take turns.
+    """
 
     def __init__(
         self,
@@ -83,7 +87,7 @@ class Batch:
 
         self.world = world = building.load_world(task)
         bridge = building.physics_for(world)
-        engine = (task.engine or engine_names(len(bridge.dimension.axes))[0]) if engine is None else engine
+        engine = building.choose_engine(task, bridge, engine)
         building.refuse_if_too_large(world, bridge, engine, num_worlds, 4 * size[0] * size[1] * has_picture(declared))
         world.replicate(num_worlds)
         self.physics = bridge(world, task.gravity, engine, workers, task.substeps)
@@ -93,6 +97,8 @@ class Batch:
         self._ended, self._ready = np.zeros(num_worlds, bool), np.zeros(num_worlds, bool)
         self._waiting, self._blown = NO_WORLDS, list[BlowUpError]()
         self._all_ready = self.closed = False
+        self.always_summarize = False  # whether resets, and steps that end nothing, give a summary of every world
+        self.divergences, self._lock = Divergences(num_worlds), threading.RLock()
         self._has_update, self._has_info = (
             getattr(type(task), hook) is not getattr(Task, hook) for hook in ("update", "info")
         )
@@ -159,8 +165,11 @@ class Batch:
         worlds: Any = None,
     ) -> tuple[Any, dict[str, Any]]:
         """Restart some worlds, or all. Returns every world's observation, and the restarted ones' info."""
+        with self._lock:
+            return self._reset(seed, dict(options or {}), self.select(worlds))
+
+    def _reset(self, seed: Any, options: dict[str, Any], worlds: np.ndarray) -> tuple[Any, dict[str, Any]]:
         self._require_open()
-        worlds, options = self.select(worlds), dict(options or {})
         seeded, seeds = self._seeds(seed, worlds)
         pins = self.parameters.checked(options.get("pin"))
         episode = building.whole_number("episode", options.get("episode", 0), 0)
@@ -168,10 +177,13 @@ class Batch:
         self._rollback.save()
         try:
             state[worlds, EPISODE] += self._ready[worlds]
+            self.streams.refresh(worlds)
             state[seeded, SEED], state[seeded, EPISODE] = seeds, episode
             view = self._restart(worlds, options, pins)
-            result = self.observer.read(self.world), self.scorer.info(view)
+            observation, info = self.observer.read(self.world), self.scorer.info(view)
+            result = observation, info | self._summary(view) if self.always_summarize else info
             self._mark_ready(worlds)
+            self.streams.seeded[seeded] = True
         except BaseException:
             self._simulation.contacts.counts[:] = counts
             self._undo()
@@ -222,7 +234,14 @@ class Batch:
             self.world.store.ignored[:] = self._ended
 
     def step(self, action: Any, single: bool = False) -> Step:
-        """One step of every world. If it fails, it did not happen; only a blow-up lets the other worlds go on."""
+        """One step of every world. If it fails, it did not happen; only a blow-up lets the other worlds go on.
+
+        Where worlds reset by themselves, one that blows up is truncated instead, with no reward for the step.
+        """
+        with self._lock:
+            return self._step(action, single)
+
+    def _step(self, action: Any, single: bool) -> Step:
         if not self._all_ready or (len(self._waiting) and self.autoreset is not _NEXT_STEP):
             raise self._not_ready()
         self.actors.read(action, single)
@@ -235,6 +254,7 @@ class Batch:
             if len(step.ended) or len(self._waiting):
                 self._ended[step.ended] = self.autoreset is not _SAME_STEP
                 self._set_waiting(step.ended)
+                self.divergences.record(step.ended, step.summary.get("diverged"))
         except BaseException:
             if contacts.steps != recorded:
                 contacts.swap()
@@ -257,15 +277,19 @@ class Batch:
             simulation.emit(whole_step=True)
         if self._has_update:
             task.update(world)
-        reward, terminated, truncated, ended = self.scorer.score(self.max_steps)
+        diverged = self._take_diverged() if self._blown and self.autoreset in (_NEXT_STEP, _SAME_STEP) else None
+        reward, terminated, truncated, ended = self.scorer.score(self.max_steps, diverged)
         if len(self._waiting):
             self._next_episode(self._waiting)
         observation, info = self.observer.read(world), self.scorer.info(world) if self._has_info else {}
         if not len(ended):
-            return Step(observation, reward, terminated, truncated, info, ended, {})
-        summary = self.scorer.summary(world[ended])
-        if self.parameters.names:
-            summary["parameters"] = self.parameters.of(ended)
+            summary = self._summary(world) if self.always_summarize else {}
+            return Step(observation, reward, terminated, truncated, info, ended, summary)
+        summary = self._summary(world[ended])
+        if diverged is not None:
+            summary["diverged"] = np.isin(ended, diverged)
+            if "is_success" in summary:
+                summary["is_success"] &= ~summary["diverged"]
         if self.autoreset is not _SAME_STEP:
             return Step(observation, reward, terminated, truncated, info, ended, summary)
         finals, view = (take(observation, ended), take(info, ended)), self._next_episode(ended)
@@ -273,11 +297,26 @@ class Batch:
         put(info, ended, self.scorer.info(view) if info else {})
         return Step(observation, reward, terminated, truncated, info, ended, summary, *finals)
 
-    def _blow_up(self) -> BlowUpError:
+    def _summary(self, view: TaskWorld) -> dict[str, Any]:
+        summary = self.scorer.summary(view)
+        if self.parameters.names:
+            summary["parameters"] = self.parameters.of(view.indices)
+        return summary
+
+    def _take_blown(self) -> tuple[BlowUpError, list[int]]:
+        """The step's first blow-up, and every world that had one."""
         errors, self._blown = self._blown, []
-        worlds = sorted({world for error in errors for world in error.worlds})
+        return errors[0], sorted({world for error in errors for world in error.worlds})
+
+    def _take_diverged(self) -> np.ndarray:
+        error, worlds = self._take_blown()
+        self.divergences.warn(error)
+        return np.array(worlds)
+
+    def _blow_up(self) -> BlowUpError:
+        error, worlds = self._take_blown()
         self._ready[worlds] = self._all_ready = False
-        return BlowUpError(f"{errors[0]}. Reset world(s) {worlds} to go on; the others took their step", tuple(worlds))
+        return BlowUpError(f"{error}. Reset world(s) {worlds} to go on; the others took their step", tuple(worlds))
 
     def _not_ready(self) -> Exception:
         self._require_open()
@@ -298,35 +337,44 @@ class Batch:
     # Snapshots
 
     def get_state(self, worlds: Any = None) -> Snapshot:
-        self._require_open()
-        worlds = self.select(worlds)
-        if not self._ready[worlds].all():
-            raise ResetNeeded("call reset() before get_state()")
-        return self._codec.capture(worlds)
+        with self._lock:
+            self._require_open()
+            worlds = self.select(worlds)
+            if not self._ready[worlds].all():
+                raise ResetNeeded("call reset() before get_state()")
+            return self._codec.capture(worlds)
 
     def set_state(self, snapshot: Snapshot, worlds: Any = None) -> Any:
         """Returns every world's observation."""
-        self._require_open()
-        worlds = self.select(worlds)
-        self._codec.check(snapshot, len(worlds))
-        self._rollback.save()
-        try:
-            self._codec.restore(snapshot, worlds)
-            self._mark_ready(worlds)
-        except BaseException:
-            self._undo()
-            raise
-        return self.observer.read(self.world)
+        with self._lock:
+            self._require_open()
+            worlds = self.select(worlds)
+            self._codec.check(snapshot, len(worlds))
+            self._rollback.save()
+            try:
+                self._codec.restore(snapshot, worlds)
+                self._mark_ready(worlds)
+                self.streams.seeded[worlds] = True
+            except BaseException:
+                self._undo()
+                raise
+            return self.observer.read(self.world)
+
+    def draw(self, worlds: Any, width: int, height: int, smooth: bool = False) -> np.ndarray:
+        """Pictures of some worlds from the task's camera."""
+        with self._lock:
+            return self.renderer().draw(self.select(worlds), width, height, smooth=smooth)
 
     @property
     def started(self) -> bool:
         return self._all_ready
 
     def close(self) -> None:
-        self.closed, self._all_ready = True, False
-        self.physics.disconnect()
-        for renderer in self._renderers.values():
-            renderer.close()
+        with self._lock:
+            self.closed, self._all_ready = True, False
+            self.physics.disconnect()
+            for renderer in self._renderers.values():
+                renderer.close()
 
 
 KEYWORDS = [

@@ -2,17 +2,19 @@
 
 import contextlib
 import dataclasses
+import functools
+import importlib.util
 import inspect
 import numbers
+import warnings
 from collections.abc import Iterable
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from keel_gym.engines import engine_class, engine_names
 from keel_gym.errors import SceneError, TaskError, suggest
+from keel_gym.machine import available_memory
 from keel_gym.physics import Physics, Physics2D, Physics3D
 from keel_gym.scene import Scene
 from keel_gym.task.base import Task
@@ -97,11 +99,23 @@ def engines_for(cls: type[Task]) -> tuple[str, ...]:
     return tuple(sorted(names, key=lambda name: name != task.engine))
 
 
-def available_memory() -> int:
-    free = psutil.virtual_memory().available
-    with contextlib.suppress(OSError, ValueError):  # a container's limit
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()) - psutil.Process().memory_info().rss)
-    return free
+def choose_engine(task: Task, physics: type[Physics], asked: str | None) -> str:
+    """The engine that was asked for, or the task's own, or the default; simd stands in for a missing default."""
+    named = task.engine if asked is None else asked
+    if named is not None:
+        return named
+    default = engine_names(len(physics.dimension.axes))[0]
+    if default == "pybullet" and importlib.util.find_spec("pybullet") is None:
+        _say_that_simd_stands_in()
+        return "simd"
+    return default
+
+
+@functools.cache
+def _say_that_simd_stands_in() -> None:
+    warnings.warn(
+        'pybullet is not installed, so 3D tasks run on simd; pass engine="simd" to silence this', stacklevel=2
+    )
 
 
 def refuse_if_too_large(

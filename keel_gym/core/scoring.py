@@ -7,7 +7,7 @@ import numpy as np
 
 from keel_gym.compiled.jit import Array
 from keel_gym.compiled.jobs import job
-from keel_gym.errors import TaskError
+from keel_gym.errors import TaskError, key_fault
 from keel_gym.task.world import TaskWorld
 
 NO_WORLDS, _BOOL = np.zeros(0, np.int64), np.dtype(bool)
@@ -60,8 +60,23 @@ class Scorer:
         self._fill(terms)
         self._terminated()
 
-    def score(self, limit: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Rewards, terminations, truncations, and the indices of the worlds that have either."""
+    def score(self, limit: int, diverged: np.ndarray | None = None) -> tuple[np.ndarray, ...]:
+        """Rewards, terminations, truncations, and the indices of the worlds that have either.
+
+        The `diverged` worlds are truncated, and earn nothing: their last sound state may be far out already.
+        """
+        if diverged is None:
+            return self._score(limit)
+        ignored = self._world.store.ignored
+        try:
+            ignored[diverged] = True
+            rewards, terminated, truncated, ended = self._score(limit)
+        finally:
+            ignored[diverged] = False
+        truncated[diverged] = True
+        return rewards, terminated, truncated, np.union1d(ended, diverged)
+
+    def _score(self, limit: int) -> tuple[np.ndarray, ...]:
         self._fill(self._terms())
         terminated, truncated, rewards = self._terminated(), np.empty(self._shape, bool), np.zeros(self._rewards)
         flags = self._tally(len(truncated), limit, rewards, terminated, truncated)
@@ -99,8 +114,8 @@ class Scorer:
         terms = self._task.reward(self._world)
         if not self._task.agents:
             return terms if type(terms) is dict or isinstance(terms, Mapping) else {"reward": terms}
-        if not isinstance(terms, Mapping) or set(terms) != set(self._task.agents):
-            raise self._error("reward", f"must return a dict with a key for each of {self._task.agents}")
+        if fault := key_fault(terms, self._task.agents):
+            raise self._error("reward", f"must return a dict with a key for each of {self._task.agents}; {fault}")
         return {
             f"{agent}/{name}": value
             for agent, own in terms.items()

@@ -1,6 +1,7 @@
 """Declaring components and events."""
 
 import dataclasses
+import inspect
 import operator
 import struct
 import sys
@@ -111,6 +112,31 @@ def schema_of(cls: Any) -> Schema:
         raise TypeError(f"{cls!r} is not a component class; declare one with @keel.component") from None
 
 
+def _store_only_given_fields(cls: Any) -> None:
+    """Leave defaults on the class, so that an instance knows which fields it was given.
+
+    The constructor is generated, as a dataclass's own is: a wrapper would double the cost of each spawn.
+    """
+    fields, signature = dataclasses.fields(cls), inspect.signature(cls.__init__)
+    plain = [field for field in fields if field.default_factory is dataclasses.MISSING and not field.kw_only]
+    if [field.name for field in plain] != list(signature.parameters)[1:] or "__slots__" in vars(cls):
+        return
+    target = "self.__dict__['{}']" if cls.__dataclass_params__.frozen else "self.{}"
+    parameters = ", ".join(field.name + "=_UNSET" * (field.default is not dataclasses.MISSING) for field in fields)
+    lines = [f"if {field.name} is not _UNSET: {target.format(field.name)} = {field.name}" for field in fields]
+    lines.append("self.__post_init__()" if hasattr(cls, "__post_init__") else "pass")
+    scope: dict[str, Any] = {"_UNSET": object()}
+    exec("\n    ".join([f"def __init__(self, {parameters}):", *lines]), scope)
+    cls.__init__ = scope["__init__"]
+    cls.__init__.__signature__, cls.__init__.__qualname__ = signature, f"{cls.__qualname__}.__init__"
+
+
+def given_fields(instance: Any) -> dict[str, Any]:
+    """The fields that were passed to a component's constructor, or assigned since."""
+    names = schema_of(type(instance)).names
+    return {name: getattr(instance, name) for name in names if name in getattr(instance, "__dict__", names)}
+
+
 @dataclass_transform()
 def event(cls: type[T]) -> type[T]:
     """Declare an event: a dataclass that lives for one tick."""
@@ -120,7 +146,10 @@ def event(cls: type[T]) -> type[T]:
 @dataclass_transform()
 def component(cls: type[T]) -> type[T]:
     """Declare a component: a dataclass, stored as a structured array when every field is a number."""
+    own_init = "__init__" in vars(cls) and "__dataclass_fields__" not in vars(cls)
     cls = event(cls)
+    if not own_init:
+        _store_only_given_fields(cls)
     schemas[cls] = Schema(cls)
     holder = known_components.get(cls.__name__)
     if holder is None or holder.__module__ != "keel_gym.components":

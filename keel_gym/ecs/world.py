@@ -157,12 +157,18 @@ class World:
         self.store.pools[name] = tuple(members)
         self.store.pool_templates[name] = {type(each): schemas[type(each)].table(each, ()) for each in components}
 
-    def spawn_from(self, pool: str, *components: Any) -> Any:
-        """Bring one member to life in each selected world, and return its index in the pool.
+    def spawn_from(self, pool: str, *components: Any, count: int | None = None, where: Any = True) -> Any:
+        """Bring one member to life in each selected world, or `count` of them, and return their indices in the pool.
 
-        `components` replace the pool's own; their fields may be arrays over the selected worlds.
+        The fields that `components` were given replace the pool's own. They, and the mask `where`, may be arrays of
+        shape (worlds,), or with a count (worlds, count). Where the mask is false nothing is born, and the index is -1.
+        Raises `PoolFullError`, and changes nothing, if a world has too few dead members.
         """
-        return revive(self.store, self.indices, pool, components).reshape(self.shape)[()]
+        if count is not None and operator.index(count) < 0:
+            raise ValueError(f"cannot spawn {count} members; to vary their number by world, use the mask `where`")
+        wanted = np.empty(self.shape if count is None else (*self.shape, count), bool)
+        wanted[...] = schemas[Pooled].convert("alive", where, wanted.shape)
+        return revive(self.store, self.indices, pool, components, wanted)[()]
 
     def despawn_from(self, pool: str, mask: Any = True) -> None:
         """Kill the members where `mask`, shaped (worlds, capacity), is true."""

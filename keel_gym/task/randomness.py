@@ -7,6 +7,7 @@ number. So no draw depends on another world, or on how much an earlier episode d
 import hashlib
 import math
 import numbers
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -61,12 +62,18 @@ def as_seed(seed: Any) -> int:
 
 
 class Streams:
-    """The state of every world's stream. Until a world is seeded, its seed comes from the operating system."""
+    """The state of every world's stream. Until a world is seeded, each reset takes a seed from the system."""
 
     def __init__(self, num_worlds: int) -> None:
         self.state = np.zeros((num_worlds, 3), np.uint64)
-        self.state[:, SEED] = np.random.default_rng().integers(2**63, size=num_worlds)
+        self.seeded = np.zeros(num_worlds, bool)  # by a seed, or by a snapshot
         self._draw = bind(_draw, self.state)
+
+    def refresh(self, worlds: np.ndarray) -> None:
+        """Give a new seed to each of these worlds that was never given one."""
+        fresh = worlds[~self.seeded[worlds]]
+        if len(fresh):
+            self.state[fresh, SEED] = np.frombuffer(os.urandom(8 * len(fresh)), np.uint64)
 
     def draw(self, worlds: np.ndarray, count: int, normal: bool, steps: np.ndarray = _NO_STEPS) -> np.ndarray:
         out = np.empty((len(worlds), count))
