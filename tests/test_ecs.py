@@ -211,12 +211,12 @@ def test_spawn_from_overrides_just_the_fields_that_were_passed():
     world.add_pool("rocks", 3, keel.RigidBody2D(mass=7, damping=2), keel.Collider2D(sensor=True))
     world.flush()
     assigned = keel.RigidBody2D()
-    assigned.damping = 0.0
+    assigned.damping = 0.5
     world.spawn_from("rocks", keel.RigidBody2D(vel_x=3.0))
     world.spawn_from("rocks", keel.RigidBody2D(mass=1), keel.Collider2D(sensor=False))
     world.spawn_from("rocks", assigned)
     bodies = world.get("rocks", keel.RigidBody2D)[["mass", "damping", "vel_x"]]
-    assert bodies.tolist() == [(7, 2, 3), (1, 2, 0), (7, 0, 0)]
+    assert bodies.tolist() == [(7, 2, 3), (1, 2, 0), (7, 0.5, 0)]
     assert world.get("rocks", keel.Collider2D)["sensor"].tolist() == [True, False, True]
 
 

@@ -22,6 +22,8 @@ _CODES = {
     float: "d", int: "q", bool: "?", np.float64: "d", np.int64: "q", np.bool_: "?", np.float32: "f", np.int32: "i",
 }  # fmt: skip
 
+_allocate, _assign = object.__new__, object.__setattr__
+
 known_components: dict[str, type] = {}
 """Components by name, for scene files. A later definition wins, as when a notebook cell runs again."""
 
@@ -112,29 +114,29 @@ def schema_of(cls: Any) -> Schema:
         raise TypeError(f"{cls!r} is not a component class; declare one with @keel.component") from None
 
 
-def _store_only_given_fields(cls: Any) -> None:
-    """Leave defaults on the class, so that an instance knows which fields it was given.
+class _Fields(dict):
+    """A component's `__dict__`. The record of its arguments rides here, so that `vars` shows only the fields."""
 
-    The constructor is generated, as a dataclass's own is: a wrapper would double the cost of each spawn.
-    """
-    fields, signature = dataclasses.fields(cls), inspect.signature(cls.__init__)
-    plain = [field for field in fields if field.default_factory is dataclasses.MISSING and not field.kw_only]
-    if [field.name for field in plain] != list(signature.parameters)[1:] or "__slots__" in vars(cls):
-        return
-    target = "self.__dict__['{}']" if cls.__dataclass_params__.frozen else "self.{}"
-    parameters = ", ".join(field.name + "=_UNSET" * (field.default is not dataclasses.MISSING) for field in fields)
-    lines = [f"if {field.name} is not _UNSET: {target.format(field.name)} = {field.name}" for field in fields]
-    lines.append("self.__post_init__()" if hasattr(cls, "__post_init__") else "pass")
-    scope: dict[str, Any] = {"_UNSET": object()}
-    exec("\n    ".join([f"def __init__(self, {parameters}):", *lines]), scope)
-    cls.__init__ = scope["__init__"]
-    cls.__init__.__signature__, cls.__init__.__qualname__ = signature, f"{cls.__qualname__}.__init__"
+    __slots__ = ("arguments",)
+    arguments: tuple[int, dict[str, Any]]  # how many came by position, and those that came by name
+
+
+def _new_component(cls: type, /, *values: Any, **named: Any) -> Any:
+    instance, fields = _allocate(cls), _Fields()
+    fields.arguments = len(values), named
+    _assign(instance, "__dict__", fields)
+    return instance
 
 
 def given_fields(instance: Any) -> dict[str, Any]:
-    """The fields that were passed to a component's constructor, or assigned since."""
-    names = schema_of(type(instance)).names
-    return {name: getattr(instance, name) for name in names if name in getattr(instance, "__dict__", names)}
+    """The fields that were passed to a component's constructor, or that differ from their defaults."""
+    count, named = getattr(getattr(instance, "__dict__", None), "arguments", (0, {}))
+    values = ((field, getattr(instance, field.name)) for field in dataclasses.fields(instance))
+    return {
+        field.name: value
+        for index, (field, value) in enumerate(values)
+        if index < count or field.name in named or value is not field.default
+    }
 
 
 @dataclass_transform()
@@ -146,10 +148,11 @@ def event(cls: type[T]) -> type[T]:
 @dataclass_transform()
 def component(cls: type[T]) -> type[T]:
     """Declare a component: a dataclass, stored as a structured array when every field is a number."""
-    own_init = "__init__" in vars(cls) and "__dataclass_fields__" not in vars(cls)
     cls = event(cls)
-    if not own_init:
-        _store_only_given_fields(cls)
+    if cls.__new__ in (_allocate, _new_component) and cls.__dictoffset__:
+        _, *parameters = inspect.signature(cls.__init__).parameters.values()
+        cls.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        cls.__new__ = staticmethod(_new_component)  # type: ignore[assignment]
     schemas[cls] = Schema(cls)
     holder = known_components.get(cls.__name__)
     if holder is None or holder.__module__ != "keel_gym.components":

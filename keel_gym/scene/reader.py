@@ -106,7 +106,7 @@ class SceneReader:
         for name, _, _, members in self._pools:
             for index, components in enumerate(members):
                 for each in components:
-                    world.set(f"{name}/{index}", type(each), **dataclasses.asdict(each))
+                    world.set(f"{name}/{index}", type(each), **vars(each))
         return list(range(first, last))
 
     def _error(self, where: str, message: str) -> SceneError:
