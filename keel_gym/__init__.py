@@ -1,6 +1,7 @@
 """Batched physics environments for reinforcement learning. Importing this registers the `keel/` ids."""
 
 import importlib
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from keel_gym.app import App
@@ -37,13 +38,14 @@ from keel_gym.task.observations import Computed, Contact, Image, JointState, Lid
 from keel_gym.task.randomize import Randomize
 
 if TYPE_CHECKING:
+    from keel_gym.evaluation import evaluate
     from keel_gym.physics import Physics2D, Physics3D
     from keel_gym.rollouts import rollout
     from keel_gym.scene import Scene
     from keel_gym.task.randomness import Rng
     from keel_gym.task.world import TaskWorld
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AngularVelocity", "App", "BlowUpError", "BodyType", "Camera2D", "Camera3D", "CenterOfMass", "Collider2D",
     "Collider3D", "CollisionEvent2D", "CollisionEvent3D", "Color", "Computed", "Contact", "Discrete", "Entity", "Force",
@@ -51,13 +53,13 @@ __all__ = [
     "Motor", "Optional", "Orientation", "Part", "Phase", "Physics2D", "Physics3D", "PhysicsError", "PoolFullError",
     "Pooled", "Query", "Randomize", "Recipe", "RigidBody2D", "RigidBody3D", "Rng", "Scene", "SceneError", "ShapeType2D",
     "ShapeType3D", "Snapshot", "SnapshotError", "Task", "TaskError", "TaskWorld", "Torque", "Transform2D",
-    "Transform3D", "Velocity", "View", "Without", "World", "component", "event", "register", "rollout",
+    "Transform3D", "Velocity", "View", "Without", "World", "component", "evaluate", "event", "register", "rollout",
 ]  # fmt: skip
 
 # These load numba or an optional library, so they wait until someone asks for them.
 _LAZY_NAMES = {
     "Physics2D": "physics", "Physics3D": "physics", "Rng": "task.randomness", "Scene": "scene",
-    "TaskWorld": "task.world", "rollout": "rollouts",
+    "TaskWorld": "task.world", "evaluate": "evaluation", "rollout": "rollouts",
 }  # fmt: skip
 _LAZY_MODULES = ("minari", "pettingzoo", "physics", "renderer", "sb3", "scene")
 
@@ -72,4 +74,7 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module 'keel_gym' has no attribute {name!r}")
 
 
+# A checkout links `envs` and `scenes` into the package. Where links are not to be had, they are found beside it.
+if not (Path(__file__).parent / "envs").is_dir():
+    __path__.append(str(Path(__file__).parents[1]))
 importlib.import_module("keel_gym.envs")

@@ -5,6 +5,8 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 LAYERS = [
     {"errors", "files", "keys", "machine"},
@@ -50,11 +52,30 @@ def test_importing_is_light_and_silent(python):
     assert done.stdout + done.stderr == ""
 
 
-def test_the_wheel_holds_the_whole_tree_and_nothing_else(tmp_path):
-    source = tmp_path / "source"
+def checkout(folder, links):
+    """Without links, git leaves a text file in the place of each."""
     shutil.copytree(
-        ROOT, source, symlinks=True, ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "__pycache__")
+        ROOT, folder, symlinks=True, ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "__pycache__")
     )
+    for name in () if links else ("envs", "scenes"):
+        (folder / "keel_gym" / name).unlink()
+        (folder / "keel_gym" / name).write_text(f"../{name}")
+    return folder
+
+
+def test_a_checkout_without_links_imports(python, tmp_path):
+    script = """
+        import importlib.resources, keel_gym
+        print(keel_gym.envs.__file__, importlib.resources.files("keel_gym.scenes") / "pong.json", sep="\\n")
+    """
+    source = checkout(tmp_path / "source", links=False)
+    found = python(script, PYTHONPATH=str(source)).stdout.splitlines()
+    assert found == [str(source / "envs" / "__init__.py"), str(source / "scenes" / "pong.json")]
+
+
+@pytest.mark.parametrize("links", [True, False])
+def test_the_wheel_holds_the_whole_tree_and_nothing_else(tmp_path, links):
+    source = checkout(tmp_path / "source", links)
     subprocess.run(
         [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "--no-build-isolation", "-w", tmp_path, source],
         check=True,
