@@ -55,7 +55,7 @@ class KeelEnv(BatchAccess, gymnasium.Env):
         self._shut()
 
     @cached_property
-    def _time_limits(self) -> list[TimeLimit]:
+    def _time_limits(self) -> list[Any]:
         """The `TimeLimit` around this env, whose count must follow a snapshot.
 
         Gymnasium gives an env no link to its wrappers, so the first `set_state` asks the garbage collector.

@@ -122,7 +122,8 @@ class _Fields(dict):
 
 
 def _new_component(cls: type, /, *values: Any, **named: Any) -> Any:
-    instance, fields = _allocate(cls), _Fields()
+    instance: Any = _allocate(cls)
+    fields = _Fields()
     fields.arguments = len(values), named
     _assign(instance, "__dict__", fields)
     return instance
