@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     {"errors", "files", "keys", "machine"},
     {"compiled", "ecs"},
-    {"engines", "components", "app"},
+    {"engines", "components", "robot_components", "app"},
     {"physics"},
     {"scene", "render", "renderer", "task"},
     {"core"},

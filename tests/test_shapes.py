@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -149,7 +150,10 @@ def test_a_robot_moves_as_pybullets_own_loader_has_it(lab, file):
     import pybullet
     import pybullet_data
 
-    load_urdf(lab.world, f"pybullet_data/{file}", "bot")
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        load_urdf(lab.world, f"pybullet_data/{file}", "bot")
+    mended = " ".join(str(each.message) for each in said)
     lab.world.flush()
     client = pybullet.connect(pybullet.DIRECT)
     path, upright = str(Path(pybullet_data.getDataPath(), file)), pybullet.getQuaternionFromEuler([-math.pi / 2, 0, 0])
@@ -173,6 +177,8 @@ def test_a_robot_moves_as_pybullets_own_loader_has_it(lab, file):
         link, place = f"bot/{info[12].decode()}", pybullet.getLinkState(robot, info[0], 0, 1, client)[4]
         assert [lab.read(link, axis) for axis in "xyz"] == approx(place, abs=2e-3)
         mass, _, moments = pybullet.getDynamicsInfo(robot, info[0], client)[:3]
+        if f'link "{info[12].decode()}"' in mended:
+            continue
         if mass and all(moments) and lab.world.get(link, lab.Body)["mass"] > 1e-6:  # it zeroes odd tensors
             assert sorted(lab.physics.inertia(link)) == approx(sorted(moments), rel=1e-4, abs=1e-8)
     pybullet.disconnect(client)
@@ -186,11 +192,6 @@ def test_a_broken_urdf_is_named_and_changes_nothing(tmp_path):
     with pytest.raises(keel.PhysicsError, match=r'bot\.urdf: joint "j": no link is named "arms"; did you mean "arm"'):
         load_urdf(world, path)
     assert world.spawn() == 1
-    path.write_text('<robot><link name="arm"/></robot>')
-    lab = Lab("simd")
-    load_urdf(lab.world, path)
-    with pytest.raises(keel.PhysicsError, match='engine="pybullet"'):
-        lab.app.step()
 
 
 def test_our_arctangent_is_the_c_librarys_to_a_few_last_places():

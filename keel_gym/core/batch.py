@@ -21,6 +21,7 @@ from keel_gym.core.scoring import NO_WORLDS, Scorer
 from keel_gym.core.snapshot import Snapshot
 from keel_gym.ecs import Phase
 from keel_gym.errors import BlowUpError, PhysicsError
+from keel_gym.physics.model.soft import choose_integrator
 from keel_gym.render.renderer import SceneRenderer, check_size
 from keel_gym.task.base import Task
 from keel_gym.task.declarations import number
@@ -60,6 +61,7 @@ class Batch:
         *,
         engine: str | None = None,
         workers: int | None = None,
+        integrator: str | None = None,
         obs_type: str = "state",
         observation_width: int | None = None,
         observation_height: int | None = None,
@@ -86,6 +88,7 @@ class Batch:
         declared = task.observations_for(obs_type)
 
         self.world = world = building.load_world(task)
+        choose_integrator(world, integrator)
         bridge = building.physics_for(world)
         engine = building.choose_engine(task, bridge, engine)
         building.refuse_if_too_large(world, bridge, engine, num_worlds, 4 * size[0] * size[1] * has_picture(declared))

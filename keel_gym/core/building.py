@@ -16,6 +16,7 @@ from keel_gym.engines import engine_class, engine_names
 from keel_gym.errors import SceneError, TaskError, suggest
 from keel_gym.machine import available_memory
 from keel_gym.physics import Physics, Physics2D, Physics3D
+from keel_gym.physics.model.soft import file_options
 from keel_gym.scene import Scene
 from keel_gym.task.base import Task
 from keel_gym.task.world import TaskWorld
@@ -74,9 +75,15 @@ def scene_source(task: Task) -> Any:
 def load_world(task: Task) -> TaskWorld:
     world = TaskWorld(task)
     if task.scene is not None:
-        Scene.load(world, scene_source(task))
+        with warnings.catch_warnings():
+            if type(task).__module__.startswith("keel_gym."):  # users cannot mend the files of our own tasks
+                warnings.filterwarnings("ignore", ".*no body could have this inertia")
+            Scene.load(world, scene_source(task))
     task.setup(world)
     world.flush()
+    options = file_options(world)
+    if options and next(cls for cls in type(task).__mro__ if "dt" in vars(cls)) is Task and "dt" not in vars(task):
+        object.__setattr__(task, "dt", options.timestep)
     return world
 
 

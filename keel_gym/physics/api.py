@@ -44,7 +44,6 @@ class Physics:
         count = len(self.dimension.axes)
         self.world = world
         self.engine = engine_names(count)[0] if engine is None else engine
-        gravity = self.dimension.gravity[:count] if gravity is None else gravity
         self.simulation = Simulation(world, self.dimension, gravity, self.engine, workers, substeps)
         self.queries = Queries(self.simulation)
 
@@ -94,10 +93,12 @@ class Physics:
     @property
     def gravity(self) -> np.ndarray:
         """A copy of each selected world's gravity; `set_gravity` changes it."""
+        self.simulation.soft.follow_layout()
         return self._read(self.simulation.tables.gravity[:, : len(self.dimension.axes)])
 
     def set_gravity(self, *vector: Any) -> None:
         self._expect(vector, self.dimension.axes, "set_gravity")
+        self.simulation.soft.take_over_gravity()
         self.simulation.tables.gravity[self.world.indices, : len(vector)] = self._values(None, "gravity", vector)
         self.simulation.tables.model_revision += 1
 

@@ -116,11 +116,14 @@ def setup_physics_2d(
 
 def setup_physics_3d(
     app: Any,
-    gravity_y: float = -9.81,
+    gravity_y: float | None = None,
     *,
     engine: str = "pybullet",
     workers: int | None = None,
     substeps: int | None = None,
 ) -> Physics3D:
-    """Add 3D physics to an app or a world. A second call returns the same bridge."""
-    return attach(Physics3D, app, (0.0, gravity_y, 0.0), engine, workers, substeps)
+    """Add 3D physics to an app or a world. A second call returns the same bridge.
+
+    Without `gravity_y`, gravity is that of the world's MJCF model, or else -9.81.
+    """
+    return attach(Physics3D, app, None if gravity_y is None else (0.0, gravity_y, 0.0), engine, workers, substeps)

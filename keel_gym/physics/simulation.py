@@ -17,6 +17,7 @@ from keel_gym.engines.substeps import MAX_SUBSTEPS
 from keel_gym.errors import BlowUpError, PhysicsError
 from keel_gym.physics.contacts import THIS_TICK, TOUCHED, ContactTable
 from keel_gym.physics.model.schema import LIMIT, Dimension
+from keel_gym.physics.model.soft import SoftModel
 from keel_gym.physics.sync.columns import Sync
 
 
@@ -33,7 +34,7 @@ class Simulation:
         self, world: World, dimension: Dimension, gravity: Any, engine: str, workers: int | None, substeps: int | None
     ) -> None:
         cls = engine_class(engine, len(dimension.axes))
-        pull = np.array(gravity, float)
+        pull = np.array(dimension.gravity[: len(dimension.axes)] if gravity is None else gravity, float)
         if pull.shape != (len(dimension.axes),) or not (np.abs(pull) <= LIMIT).all():
             raise PhysicsError(f"gravity must be {len(dimension.axes)} finite numbers, not {gravity}")
         x, y, z = np.pad(pull, (0, 3 - len(pull))).tolist()
@@ -44,6 +45,7 @@ class Simulation:
         self.tables, self.layout = self.sync.tables, self.sync.layout
         self.contacts = ContactTable(self.tables.num_worlds, self.threads)
         self.engine: Engine = cls(self.tables, self.threads)
+        self.soft = SoftModel(world, self.sync, self.engine, default_gravity=gravity is None)
         self.connected = True
         self.continuing = False  # whether the next tick belongs to the same env step as the last
         self._checked = self._checked_layout = -1
@@ -54,6 +56,7 @@ class Simulation:
         raise TypeError("physics holds engine memory and cannot be copied or pickled; use get_state or Scene.save")
 
     def push(self) -> None:
+        self.soft.follow_layout()
         self.sync.push()
         if self.sync.reshapes != self._checked:
             self._check()
@@ -69,6 +72,7 @@ class Simulation:
         self.push()
         if dt > 0.0:
             dt = float(dt)
+            self.soft.push()
             self.sync.release(dt)
             try:
                 rows = self.engine.step(dt, self.substeps)

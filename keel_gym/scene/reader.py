@@ -12,13 +12,18 @@ from typing import Any
 
 import numpy as np
 
+from keel_gym.components import Collider2D, Collider3D
 from keel_gym.ecs import Pooled, World
 from keel_gym.ecs.component import Schema, known_components, schemas
 from keel_gym.errors import PhysicsError, SceneError, suggest
 from keel_gym.files import PathLike
-from keel_gym.physics.assets.meshes import Mesh, make_mesh, make_polygon, meshes_of, read_mesh_file
-from keel_gym.physics.assets.urdf import Robot, find_urdf
+from keel_gym.physics.assets.blueprint import Blueprint, upright
+from keel_gym.physics.assets.mesh_files import joined, read_pieces
+from keel_gym.physics.assets.meshes import Mesh, make_height_field, make_mesh, make_polygon, meshes_of
+from keel_gym.physics.assets.mjcf import Mjcf
+from keel_gym.physics.assets.urdf import Urdf, find_urdf
 from keel_gym.physics.model.schema import READERS
+from keel_gym.physics.model.sizes import StoredEntities, complaint, stray_sizes
 
 VERSION = 1
 MAX_BYTES = 128 * 2**20
@@ -29,9 +34,10 @@ KEYS = {
     "scene": ("version", "$schema", "entities", "pools", "meshes", "robots"),
     "entity": ("id", "name", "components"),
     "pool": ("name", "capacity", "components", "members"),
-    "mesh": ("file", "vertices", "faces"),
-    "robot": ("name", "urdf", "position", "rotation", "fixed"),
+    "mesh": ("file", "vertices", "faces", "heights", "size", "depth"),
+    "robot": ("name", "urdf", "mjcf", "position", "rotation", "fixed", "self_collision"),
 }
+_MESH_FORMS = ({"file"}, {"vertices"}, {"vertices", "faces"}, {"heights", "size"}, {"heights", "size", "depth"})
 _KEELS_MEDIA = {
     "AudioSource", "Camera2D", "Camera3D", "DirectionalLight", "MeshRenderer", "PointLight", "Sprite", "TextLabel",
 }  # fmt: skip
@@ -58,6 +64,7 @@ class SceneReader:
         self.world = world
         self.label, self.folder = ("scene", Path()) if isinstance(source, dict) else (str(source), Path(source).parent)
         self._skipped: set[str] = set()
+        self._stray: list[tuple[str, type]] = []  # balls that were given box sizes
         data = self._expect(source if isinstance(source, dict) else self._parse(Path(source)), dict, "", "a scene")
         version = data.get("version")
         if type(version) in (int, float) and version > VERSION:
@@ -72,7 +79,9 @@ class SceneReader:
         meshes = self._expect(data.get("meshes", {}), dict, "", '"meshes"')
         self._meshes = [self._mesh(name, entry) for name, entry in meshes.items()]
         self._mesh_ids = {name: len(meshes_of(world).items) + index for index, name in enumerate(meshes, 1)}
-        self._robots = [self._robot(entry, number) for number, entry in enumerate(robots, 1)]
+        self._robots: list[Blueprint] = []
+        for number, entry in enumerate(robots, 1):
+            self._robots.append(self._robot(entry, number))
 
         # Ids are handed out in order, so every reference can be resolved before anything is spawned.
         self._ids: dict[Any, int] = {}
@@ -95,6 +104,8 @@ class SceneReader:
             warnings.warn(f"{self.label}: left out Keel's sound and picture components: {skipped}", stacklevel=3)
         for mesh in self._meshes:
             meshes_of(world).add(mesh)
+        for where, cls in self._stray[:3]:
+            warnings.warn(str(self._error(where, complaint(cls))), stacklevel=3)
         for name, components in self._entities:
             world.spawn(*components, name=name)
         for name, capacity, template, _ in self._pools:
@@ -102,6 +113,8 @@ class SceneReader:
         for robot in self._robots:
             robot.spawn(world)
         last = world.store.next_id
+        if self._stray:
+            world.schedule.resources.setdefault(StoredEntities, StoredEntities()).update(range(first, last))
         world.flush()
         for name, _, _, members in self._pools:
             for index, components in enumerate(members):
@@ -227,6 +240,8 @@ class SceneReader:
             except (TypeError, ValueError) as error:
                 needed = [each.name for each in dataclasses.fields(schema.cls) if each.name not in values]
                 raise self._error(where, f"{name} (not given: {', '.join(needed) or 'nothing'}): {error}") from None
+            if schema.cls in (Collider2D, Collider3D) and stray_sizes(schema.cls, vars(made[-1])):
+                self._stray.append((where, schema.cls))
         return made
 
     def _value(self, schema: Schema, field: str, value: Any, where: str) -> Any:
@@ -271,11 +286,13 @@ class SceneReader:
     def _mesh(self, name: str, entry: Any) -> Mesh:
         where = f'mesh "{name}"'
         self._check_keys(entry, "mesh", where)
-        if ("file" in entry) == ("vertices" in entry) or ("file" in entry and "faces" in entry):
-            raise self._error(where, 'give either "file", or "vertices" and perhaps "faces"')
+        if set(entry) not in _MESH_FORMS:
+            raise self._error(where, 'give either "file", or "vertices" and perhaps "faces", or "heights" and "size"')
         try:
             if "file" in entry:
-                return make_mesh(*read_mesh_file(self.folder / self._path(entry, "file", where)), name)
+                return make_mesh(*joined(read_pieces(self.folder / self._path(entry, "file", where))), name)
+            if "heights" in entry:
+                return make_height_field(entry["heights"], entry["size"], entry.get("depth"), name)
             vertices = self._expect(entry["vertices"], list, where, '"vertices"')
             if "faces" not in entry and vertices and isinstance(vertices[0], list) and len(vertices[0]) == 2:
                 return make_polygon(vertices, name)
@@ -286,16 +303,28 @@ class SceneReader:
     def _path(self, entry: dict[str, Any], key: str, where: str) -> str:
         return self._expect(entry.get(key), str, where, f'"{key}"').replace("\\", "/").replace("\0", "")
 
-    def _robot(self, entry: Any, number: int) -> Robot:
+    def _robot(self, entry: Any, number: int) -> Blueprint:
         where, vectors = self._named(entry, "robot", number), []
         for key in ("position", "rotation"):
             vector = self._expect(entry.get(key, [0, 0, 0]), list, where, f'"{key}"')
             if len(vector) != 3 or not all(type(each) in (int, float) and abs(each) < 1e12 for each in vector):
                 raise self._error(where, f'"{key}" must be three finite numbers')
             vectors.append((float(vector[0]), float(vector[1]), float(vector[2])))
-        fixed = self._expect(entry.get("fixed", True), bool, where, '"fixed"')
+        if ("urdf" in entry) == ("mjcf" in entry):
+            raise self._error(where, 'give either "urdf" or "mjcf"')
+        switches = {"fixed": True, "self_collision": False}
+        for key in switches.keys() & entry.keys():
+            if "mjcf" in entry:
+                raise self._error(where, f'"{key}" is for a URDF; an MJCF file says this itself')
+            switches[key] = self._expect(
+                bool(entry[key]) if entry[key] in (0, 1) else entry[key], bool, where, f'"{key}"'
+            )
         try:
-            path = find_urdf(self._path(entry, "urdf", where), self.folder)
-            return Robot(path, entry["name"], vectors[0], vectors[1], fixed)
+            if "urdf" in entry:
+                path = find_urdf(self._path(entry, "urdf", where), self.folder)
+                return Urdf(path, entry["name"], upright(*vectors), **switches)
+            model = Mjcf(self.folder / self._path(entry, "mjcf", where), entry["name"], upright(*vectors))
+            model.check_options(self.world, [each for each in self._robots if isinstance(each, Mjcf)])
+            return model
         except (PhysicsError, OSError) as error:
             raise self._error(where, str(error)) from None

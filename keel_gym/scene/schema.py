@@ -44,10 +44,12 @@ def scene_schema() -> dict[str, Any]:
     text, held = {"type": "string"}, {"$ref": "#/$defs/components"}
     triple = _list({"type": "number"}, minItems=3, maxItems=3)
     values: dict[str, Any] = {
-        "$schema": text, "name": text, "file": text, "urdf": text, "version": {"const": VERSION},
+        "$schema": text, "name": text, "file": text, "urdf": text, "mjcf": text, "version": {"const": VERSION},
         "id": {"type": "integer"}, "capacity": {"type": "integer", "minimum": 1}, "fixed": {"type": "boolean"},
         "components": held, "members": _list(held), "position": triple, "rotation": triple,
         "vertices": _list(_list({"type": "number"}, minItems=2, maxItems=3), minItems=3),
+        "heights": _list(_list({"type": "number"}, minItems=2), minItems=2), "depth": {"type": "number"},
+        "size": _list({"type": "number"}, minItems=2, maxItems=2), "self_collision": {"type": "boolean"},
         "faces": _list(_list({"type": "integer"}, minItems=3, maxItems=3)),
     }  # fmt: skip
 
@@ -57,7 +59,7 @@ def scene_schema() -> dict[str, Any]:
     values |= {
         "entities": _list(entry("entity")),
         "pools": _list(entry("pool", "name", "capacity")),
-        "robots": _list(entry("robot", "name", "urdf")),
+        "robots": _list(entry("robot", "name") | {"oneOf": [{"required": ["urdf"]}, {"required": ["mjcf"]}]}),
         "meshes": {"type": "object", "additionalProperties": entry("mesh")},
     }
     return {

@@ -9,8 +9,15 @@ from keel_gym.ecs import World
 from keel_gym.ecs.component import known_components, schemas
 from keel_gym.errors import SceneError
 from keel_gym.files import PathLike, atomic_path
-from keel_gym.physics.assets.meshes import meshes_of
+from keel_gym.physics.assets.meshes import Mesh, meshes_of
 from keel_gym.scene.reader import MAX_BYTES, MAX_ENTITIES, VERSION
+
+
+def _mesh_entry(mesh: Mesh) -> dict[str, Any]:
+    if mesh.heights is not None:
+        return {"heights": mesh.heights.tolist(), "size": (2 * abs(mesh.corners[0, ::2])).tolist(), "depth": mesh.depth}
+    faces = {} if mesh.faces is None or mesh.convex else {"faces": mesh.faces.tolist()}
+    return {"vertices": mesh.vertices.tolist()} | faces
 
 
 def save_scene(world: World, path: PathLike) -> None:
@@ -70,10 +77,7 @@ def save_scene(world: World, path: PathLike) -> None:
             }
             for name, members in pools.items()
         ],
-        "meshes": {
-            name: {"vertices": mesh.vertices.tolist()} | ({} if mesh.faces is None else {"faces": mesh.faces.tolist()})
-            for name, mesh in zip(mesh_names, meshes_of(world).items)
-        },
+        "meshes": dict(zip(mesh_names, map(_mesh_entry, meshes_of(world).items))),
     }  # fmt: skip
     parts = [f'"version": {VERSION}']
     for key, section in sections.items():

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from keel_gym.components import RobotLink
 from keel_gym.ecs import Pooled
 from keel_gym.ecs.component import schema_of
 from keel_gym.errors import TaskError
@@ -168,7 +169,8 @@ class Lidar(Observation):
     """A fan of rays that turns with a body. Each gives its distance as a share of `range`, or 1 for no hit.
 
     The fan is centred on the angle `heading` from the body's X axis, in the XY plane in 2D and the XZ plane in 3D,
-    where each of `pitches` adds a ring. It sees solid shapes, or whatever `sees` names.
+    where each of `pitches` adds a ring; on a robot's link, whose up is Z, that is its XY plane. It sees solid shapes,
+    or whatever `sees` names.
     """
 
     entity: str
@@ -196,6 +198,8 @@ class Lidar(Observation):
             for angle in angles
         ]
         rays, sees = reach * np.array(vectors), None if self.sees is None else _entities(world, self.sees)
+        if self.turning and not planar and world.has_component(self.entity, RobotLink):  # whose own up is Z
+            rays = rays[:, [0, 2, 1]] * (1.0, -1.0, 1.0)
         kind = f"lidar_{self.sees}" if isinstance(self.sees, str) else "lidar"
         names = [f"{self.entity}.{kind}[{index}]" for index in range(len(rays))]
         return Sensor(names, read=lambda each: each.physics.lidar(self.entity, rays, sees, self.turning), bounds=(0, 1))

@@ -1,5 +1,6 @@
-"""A world's meshes and polygons: checking them, and laying them out for compiled code."""
+"""A world's meshes, height fields and polygons: checking them, and laying them out for compiled code."""
 
+import itertools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,10 @@ from keel_gym.engines.laws import MAX_CORNERS
 from keel_gym.engines.protocol import BVH_NODE, MESH_INFO, Geometry
 from keel_gym.errors import PhysicsError, require
 from keel_gym.files import PathLike
+from keel_gym.physics.assets.mesh_files import joined, read_pieces
 
 MAX_TRIANGLES = 40_000  # pybullet takes 131,072 vertices in one shape, and ours go in unshared
-MAX_FILE_BYTES = 64 * 2**20
+MAX_HEIGHTS = 2**20
 _LEAF_SIZE = 4
 
 
@@ -29,6 +31,9 @@ class Mesh:
     volume: float
     centroid: np.ndarray
     covariance: np.ndarray
+    convex: bool = False  # whether the surface is the hull
+    heights: np.ndarray | None = None  # a height field's samples, in rows from -Z to +Z
+    depth: float = 0.0  # how far below y = 0 a height field is solid
 
 
 class Meshes:
@@ -59,50 +64,65 @@ def add_polygon(world: World, vertices: Any, name: str | None = None) -> int:
 
 
 def add_mesh(world: World, source: PathLike | Any, faces: Any = None, name: str | None = None) -> int:
-    """Register an OBJ or STL file, or vertices with triangles. Returns the id for `Collider3D.mesh_id`.
+    """Register an OBJ, STL or DAE file, or vertices with triangles. Returns the id for `Collider3D.mesh_id`.
 
     A static body collides with the triangles; any other, or a mesh without faces, with the convex hull.
     """
     if isinstance(source, str) or hasattr(source, "__fspath__"):
         name = name or Path(source).name
-        source, faces = read_mesh_file(Path(source))
+        source, faces = joined(read_pieces(Path(source)))
     return meshes_of(world).add(make_mesh(source, faces, name))
 
 
-def read_mesh_file(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    surface = require("trimesh", "A mesh collider", "mesh").util.concatenate(read_mesh_pieces(path))
-    return np.array(surface.vertices), np.array(surface.faces)
+def add_height_field(
+    world: World, heights: Any, size: tuple[float, float], name: str | None = None, *, depth: float | None = None
+) -> int:
+    """Register ground for a STATIC body's MESH collider. Returns the id for `Collider3D.mesh_id`.
+
+    `heights[row, column]` are metres along Y, spread evenly over `size`, the full lengths along X and Z, and centred on
+    the entity. Columns run from -X to +X, and rows from -Z to +Z. The ground is solid down to `depth` below y = 0; by
+    default, to a metre under its lowest point.
+    """
+    return meshes_of(world).add(make_height_field(heights, size, depth, name))
 
 
-def read_mesh_pieces(path: Path) -> list[Any]:
-    """The objects in a mesh file, as trimesh gives them."""
-    trimesh = require("trimesh", "A mesh collider", "mesh")
-    kind = path.suffix.lower().lstrip(".")
-    if kind not in ("obj", "stl"):
-        raise PhysicsError(f"{path}: a mesh file must be OBJ or STL")
-    if not path.is_file():
-        raise FileNotFoundError(f"{path}: there is no such mesh file")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise PhysicsError(f"{path}: a mesh file may have at most {MAX_FILE_BYTES // 2**20} MB; simplify it")
+def _floats(values: Any) -> np.ndarray:
+    """An empty array stands for what is no array of numbers."""
     try:
-        # OBJ is text whose numbers are ASCII; names and comments in any other encoding do not matter.
-        data = path.read_text("utf-8-sig", errors="replace") if kind == "obj" else path.read_bytes()
-        scene = trimesh.load_scene(
-            trimesh.util.wrap_as_stream(data), file_type=kind, skip_materials=True, split_objects=True, process=False
-        )
-        pieces = [piece for piece in scene.dump() if len(getattr(piece, "faces", ()))]
-    except Exception as error:  # trimesh's readers let whatever goes wrong inside them escape
-        raise PhysicsError(f"{path}: not a readable {kind.upper()} file ({error})") from error
-    if not pieces:
-        raise PhysicsError(f"{path}: the file holds no triangles")
-    return pieces
+        return np.array(values, float)
+    except (TypeError, ValueError, OverflowError):
+        return np.zeros(0)
+
+
+def make_height_field(heights: Any, size: Any, depth: Any, name: str | None) -> Mesh:
+    label = f'height field "{name}"' if name else "height field"
+    grid, lengths = _floats(heights), _floats(size)
+    if grid.ndim != 2 or min(grid.shape) < 2 or grid.size > MAX_HEIGHTS or not (np.abs(grid) <= 1e5).all():
+        raise PhysicsError(f"{label}: heights must be a grid of finite numbers, from 2 by 2 to {MAX_HEIGHTS:,} in all")
+    if lengths.shape != (2,) or not ((lengths > 0) & (lengths <= 2e5)).all():
+        raise PhysicsError(f"{label}: size must be its two lengths, along X and Z, each above 0 and at most 2e5")
+    below = _floats(1.0 - min(grid.min(), 0.0) if depth is None else depth)
+    if below.shape != () or not -grid.min() < below <= 2e5:
+        raise PhysicsError(f"{label}: depth must be a number that reaches under the lowest height, {grid.min():g}")
+    x, z = np.meshgrid(
+        *(np.linspace(-length / 2, length / 2, count) for length, count in zip(lengths, grid.shape[::-1]))
+    )
+    index = np.arange(grid.size).reshape(grid.shape)
+    # Each cell is cut from (-X, +Z) to (+X, -Z), as MuJoCo cuts it.
+    a, b, c, d = index[1:, :-1], index[1:, 1:], index[:-1, 1:], index[:-1, :-1]
+    faces = np.stack([a, b, c, a, c, d], axis=-1).reshape(-1, 3)
+    corners = np.array(list(itertools.product(x[0, [0, -1]], (-below, grid.max()), z[[0, -1], 0])))
+    vertices, no_hull = np.stack([x, grid, z], axis=-1).reshape(-1, 3), np.zeros((0, 3, 3))
+    return Mesh(name, vertices, faces, corners, no_hull, 0.0, np.zeros(3), np.zeros((3, 3)), False, grid, float(below))
+
+
+def is_flat(points: np.ndarray) -> bool:
+    spread = np.linalg.svd(points - points.mean(axis=0), compute_uv=False)
+    return len(points) < 4 or spread[2] <= 1e-7 * spread[0]
 
 
 def _points(vertices: Any, dimensions: int, label: str) -> np.ndarray:
-    try:
-        points = np.array(vertices, float)
-    except (TypeError, ValueError, OverflowError):
-        points = np.zeros(0)
+    points = _floats(vertices)
     if points.ndim != 2 or points.shape[1] != dimensions or len(points) < 3:
         raise PhysicsError(f"{label}: vertices must be three or more rows of {dimensions} numbers")
     if not (np.abs(points) <= 1e5).all():
@@ -139,25 +159,22 @@ def make_mesh(vertices: Any, faces: Any, name: str | None) -> Mesh:
     if faces is not None:
         faces = _faces(faces, points, label)
     used = points if faces is None else points[np.unique(faces)]
-    spread = np.linalg.svd(used - used.mean(axis=0), compute_uv=False)
-    if len(used) < 4 or spread[2] <= 1e-7 * spread[0]:
+    if is_flat(used):
         if faces is None:
             raise PhysicsError(f"{label}: the vertices are degenerate: they enclose no volume")
-        return Mesh(name, points, faces, used, points[faces], 0.0, np.zeros(3), np.zeros((3, 3)))
+        return Mesh(name, points, faces, used, np.zeros((0, 3, 3)), 0.0, np.zeros(3), np.zeros((3, 3)))
     hull = trimesh.convex.convex_hull(used)
     corners, triangles = np.array(hull.vertices), np.array(hull.triangles)
-    if faces is None:
+    convex = faces is None
+    if convex:
         points, faces = corners, np.array(hull.faces)
     if len(corners) > MAX_TRIANGLES:
         raise PhysicsError(f"{label}: a hull may have at most {MAX_TRIANGLES:,} vertices; simplify it")
-    return Mesh(name, points, faces, corners, triangles, *_moments(triangles, corners.mean(axis=0)))
+    return Mesh(name, points, faces, corners, triangles, *_moments(triangles, corners.mean(axis=0)), convex)
 
 
 def _faces(faces: Any, points: np.ndarray, label: str) -> np.ndarray:
-    try:
-        given = np.array(faces, float)
-    except (TypeError, ValueError, OverflowError):
-        given = np.zeros(0)
+    given = _floats(faces)
     if given.ndim != 2 or given.shape[1] != 3 or not np.isin(given, np.arange(len(points))).all():
         raise PhysicsError(f"{label}: faces must be rows of three vertex indices, from 0 to {len(points) - 1}")
     if len(given) > MAX_TRIANGLES:
@@ -182,28 +199,43 @@ def _moments(facets: np.ndarray, inside: np.ndarray) -> tuple[float, np.ndarray,
     return float(volumes.sum()), inside + centroid, covariance
 
 
+def _build_tree(triangles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A bounding-volume tree's nodes, and the triangles in leaf order.
+
+    Each node is halved at the median along its longest side, all the nodes of a level at once.
+    """
+    lows, highs, middles = triangles.min(axis=1), triangles.max(axis=1), triangles.sum(axis=1)
+    order, starts, sizes, levels = np.arange(len(triangles)), np.array([0]), np.array([len(triangles)]), []
+    while len(starts):
+        node, offsets = np.repeat(np.arange(len(starts)), sizes), np.cumsum(sizes) - sizes
+        places = np.arange(len(node)) + (starts - offsets)[node]
+        held, halved = order[places], sizes > _LEAF_SIZE
+        low, high = np.minimum.reduceat(lows[held], offsets), np.maximum.reduceat(highs[held], offsets)
+        order[places] = held[np.lexsort((middles[held, (high - low).argmax(axis=1)[node]] * halved[node], node))]
+        levels.append((starts, sizes, low, high))
+        starts, sizes, half = starts[halved], sizes[halved], sizes[halved] // 2
+        starts, sizes = np.stack([starts, starts + half], 1).ravel(), np.stack([half, sizes - half], 1).ravel()
+    columns = [np.concatenate(column) for column in zip(*levels)]
+    starts, sizes, low, high = (column[np.lexsort((-columns[1], columns[0]))] for column in columns)  # depth first
+    nodes = np.zeros(len(starts), BVH_NODE)
+    nodes["low"], nodes["high"], nodes["first"], nodes["count"] = low, high, starts, sizes * (sizes <= _LEAF_SIZE)
+    nodes["skip"] = np.searchsorted(starts, starts + sizes)
+    return nodes, triangles[order]
+
+
 def _lay_out(meshes: list[Mesh]) -> Geometry:
     info = np.zeros(len(meshes) + 1, MESH_INFO)
-    points, nodes, leaves = [np.zeros((0, 3))], [], [np.zeros((0, 3, 3))]
-    point_count = triangle_count = 0
-
-    def branch(triangles: np.ndarray) -> None:
-        nonlocal triangle_count
-        node: list[Any] = [triangles.min(axis=(0, 1)), triangles.max(axis=(0, 1)), 0, triangle_count, 0]
-        nodes.append(node)
-        if len(triangles) <= _LEAF_SIZE:
-            node[4] = len(triangles)
-            leaves.append(triangles)
-            triangle_count += len(triangles)
-        else:
-            order = triangles[:, :, (node[1] - node[0]).argmax()].sum(axis=1).argsort(kind="stable")
-            branch(triangles[order[: len(order) // 2]])
-            branch(triangles[order[len(order) // 2 :]])
-        node[2] = len(nodes)
+    points, nodes, leaves, heights = [np.zeros((0, 3))], [np.zeros(0, BVH_NODE)], [np.zeros((0, 3, 3))], [np.zeros(0)]
+    point_count = node_count = triangle_count = height_count = 0
 
     def tree(triangles: np.ndarray) -> int:
-        root = len(nodes)
-        branch(triangles)
+        nonlocal node_count, triangle_count
+        root, (own, ordered) = node_count, _build_tree(triangles)
+        own["skip"] += node_count
+        own["first"] += triangle_count
+        nodes.append(own)
+        leaves.append(ordered)
+        node_count, triangle_count = node_count + len(own), triangle_count + len(ordered)
         return root
 
     for row, mesh in zip(info[1:], meshes):
@@ -213,6 +245,10 @@ def _lay_out(meshes: list[Mesh]) -> Geometry:
         points.append(mesh.corners)
         point_count += len(mesh.corners)
         if mesh.faces is not None:
-            row["hull_root"], row["surface_root"] = tree(mesh.hull), tree(mesh.vertices[mesh.faces])
-    table = np.array([tuple(node) for node in nodes], BVH_NODE)
-    return Geometry(info, np.concatenate(points), table, np.concatenate(leaves), np.zeros(0))
+            row["hull_root"] = tree(mesh.hull) if len(mesh.hull) else -1
+            row["surface_root"] = row["hull_root"] if mesh.convex else tree(mesh.vertices[mesh.faces])
+        if mesh.heights is not None:
+            row["first_height"], row["grid"], row["depth"] = height_count, mesh.heights.shape, mesh.depth
+            heights.append(mesh.heights[::-1].ravel())
+            height_count += mesh.heights.size
+    return Geometry(info, *map(np.concatenate, (points, nodes, leaves, heights)))

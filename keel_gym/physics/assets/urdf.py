@@ -1,31 +1,31 @@
 """URDF robots, read into ordinary bodies, parts and joints."""
 
-import contextlib
 import importlib.util
+import itertools
 import math
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from keel_gym import components as c
-from keel_gym.compiled.vectors import Quat, Vec, add, basis, compose, from_axis, from_euler, rotate, to_euler
+from keel_gym.compiled.vectors import Vec, cross, rotate, unit
 from keel_gym.ecs import World
 from keel_gym.errors import PhysicsError, install_hint, suggest
 from keel_gym.files import PathLike
-from keel_gym.physics.assets.meshes import MAX_FILE_BYTES, Mesh, make_mesh, meshes_of, read_mesh_pieces
+from keel_gym.physics.assets.blueprint import Blueprint, Pose, numbered, upright
+from keel_gym.physics.assets.urdf_document import Document
+from keel_gym.physics.assets.urdf_inertia import LEAST_MASS, inertia_of
+from keel_gym.physics.assets.urdf_shapes import ShapeReader
 
 _KINDS = {
     "revolute": c.JointType.HINGE, "continuous": c.JointType.HINGE, "prismatic": c.JointType.SLIDER,
-    "fixed": c.JointType.FIXED, "spherical": c.JointType.BALL,
+    "fixed": c.JointType.FIXED, "spherical": c.JointType.BALL, "planar": c.JointType.HINGE, "floating": None,
 }  # fmt: skip
-_Z_UP_TO_Y_UP = from_axis((1.0, 0.0, 0.0), -math.pi / 2)
 _BUNDLED = "pybullet_data/"
-# For links that a file leaves massless, such as a tool's frame.
-_LEAST_MASS, _LEAST_MOMENT = 1e-6, 1e-9
-_NEARLY_CONVEX = 0.9
-_ROBOT_CATEGORIES = range(8, 16)
 
 
 def load_urdf(
@@ -35,13 +35,16 @@ def load_urdf(
     position: Vec = (0.0, 0.0, 0.0),
     rotation: Vec = (0.0, 0.0, 0.0),
     fixed: bool = True,
+    *,
+    self_collision: bool = False,
 ) -> list[int]:
     """Queue a robot, stood upright in our Y-up world. Returns its entities, the base first.
 
-    Links and joints are named "name/link" and "name/joint". A path may start with "pybullet_data/".
+    Links and joints are named "name/link" and "name/joint". A path may start with "pybullet_data/". With
+    `self_collision`, links that no joint joins collide with each other. A file that cannot be read raises
+    `PhysicsError` or `FileNotFoundError`, and changes nothing.
     """
-    robot = Robot(find_urdf(str(path), Path()), name, position, rotation, fixed)
-    return robot.spawn(world)
+    return Urdf(find_urdf(str(path), Path()), name, upright(position, rotation), fixed, self_collision).spawn(world)
 
 
 def find_urdf(path: str, folder: Path) -> Path:
@@ -53,185 +56,141 @@ def find_urdf(path: str, folder: Path) -> Path:
     return folder / path
 
 
-class Robot:
-    """A file, read whole before anything is spawned. Entities refer to each other and to meshes by list index."""
+def _filters() -> Iterator[tuple[int, int]]:
+    """Categories, each with a mask that takes in every other one but not its own.
 
-    def __init__(self, path: Path, name: str, position: Vec, rotation: Vec, fixed: bool) -> None:
-        self.path, self.name = path, name
-        self.entities: list[tuple[str | None, list[Any]]] = []
-        self.meshes: list[Mesh] = []
-        self._mesh_files: dict[Any, list[int]] = {}
-        if not path.is_file():
-            raise FileNotFoundError(f"{path}: there is no such URDF file")
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise PhysicsError(f"{path}: a URDF file may have at most {MAX_FILE_BYTES // 2**20} MB")
-        try:
-            root = ElementTree.fromstring(path.read_bytes().strip(b"\0 \t\r\n"))
-        except ElementTree.ParseError as error:
-            raise PhysicsError(f"{path}: not well-formed XML ({error})") from None
-        self._colors = {each.get("name"): each.find("color") for each in root.iter("material") if len(each)}
-        links = {link.get("name", ""): link for link in root.findall("link")}
-        below: dict[str, list[Any]] = {link: [] for link in links}
-        hung = []
-        for joint in root.findall("joint"):
-            ends = [self._child(joint, end).get("link", "") for end in ("parent", "child")]
-            for end in ends:
-                if end not in links:
-                    raise self._error(joint, f'no link is named "{end}"{suggest(end, links)}')
-            below[ends[0]].append((joint, ends[1]))
-            hung.append(ends[1])
-        bases = links.keys() - set(hung)
-        if len(bases) != 1 or len(set(hung)) < len(hung):
-            raise PhysicsError(f"{path}: the links must form one tree, with one base")
+    Seven robots get a bit each. The rest share bit 15 and get eight of the upper sixteen: of two such sets neither
+    holds the other (a Sperner family), so each has a bit in the other's complement.
+    """
+    for bit in range(8, 15):
+        yield 1 << bit, 0xFFFF & ~(1 << bit)
+    for bits in itertools.combinations(range(16, 32), 8):
+        category = sum(1 << bit for bit in (15, *bits))
+        yield category, 0xFFFFFFFF & ~category
 
-        stack: list[Any] = [(bases.pop(), None, -1, tuple(position), compose(from_euler(rotation), _Z_UP_TO_Y_UP))]
+
+class Urdf(Blueprint):
+    def __init__(self, path: Path, name: str, placement: Pose, fixed: bool, self_collision: bool) -> None:
+        super().__init__(path, name, "URDF")
+        self._self_collision = self_collision
+        self._file = file = Document(path)
+        self._shapes = ShapeReader(file, self)
+        self._links, joints = file.by_name("link"), file.by_name("joint")
+        self._below: dict[str, list[tuple[Element, str]]] = {link: [] for link in self._links}
+        self._joints: dict[str, tuple[int, c.Joint3D]] = {}
+        # Only a static body can have a plane or a concave surface, so the base holds those of links welded to it.
+        stack: list[tuple[str, Element | None, int, Pose, Pose | None]]
+        stack = [(self._find_base(joints), None, 0, placement, Pose() if fixed else None)]
         while stack:
-            link, joint, parent, place, rotation = stack.pop()
-            body = self._add_link(links[link], place, rotation, static=fixed and joint is None)
+            link, joint, parent, pose, on_base = stack.pop()
+            body = self._add_link(self._links[link], pose, on_base)
             if joint is not None:
-                self._add_joint(joint, parent, body, links)
-            for joint, child in reversed(below[link]):
-                offset, angles = self._origin(joint)
-                stack.append(
-                    (child, joint, body, add(place, rotate(rotation, offset)), compose(rotation, from_euler(angles)))
-                )
+                self._add_joint(joint, parent, body)
+            for joint, child in reversed(self._below[link]):
+                origin = file.origin(joint)
+                welded = on_base @ origin if on_base is not None and joint.get("type") == "fixed" else None
+                stack.append((child, joint, body, pose @ origin, welded))
+        if len(self.components(c.RobotLink)) < len(self._links):
+            raise PhysicsError(f"{path}: the links must form one tree, but some of their joints form a ring")
+        for message in file.warnings:
+            warnings.warn(message, stacklevel=3)
 
     def spawn(self, world: World) -> list[int]:
-        taken = [name for name, _ in self.entities if name in world.store.names]
-        if taken:
-            raise ValueError(f'the name "{taken[0]}" is taken; give this robot another name')
-        world.store.require_open_layout("load a robot")
-        mesh_ids = [meshes_of(world).add(mesh) for mesh in self.meshes]
-        # Each robot's links share a category that their own mask leaves out, so it does not collide with itself.
-        robots = world.schedule.resources.setdefault(Robot, [])
-        category = 1 << _ROBOT_CATEGORIES[len(robots) % len(_ROBOT_CATEGORIES)]
-        robots.append(self.name)
-        ids: list[int] = []
-        for name, components in self.entities:
-            for each in components:
-                if isinstance(each, c.Collider3D):
-                    each.category_bits, each.mask_bits = category, each.mask_bits & ~category
-                    each.mesh_id = mesh_ids[each.mesh_id] if each.shape_type == c.ShapeType3D.MESH else 0
-                elif isinstance(each, c.Part):
-                    each.of = ids[each.of]
-                elif isinstance(each, c.Joint3D):
-                    each.parent, each.child = ids[each.parent], ids[each.child]
-            ids.append(world.spawn(*components, name=name))
-        return ids
+        self.check(world)
+        taken: set[int] = world.schedule.resources.setdefault(Urdf, set())
+        for colliders, _ in world.query(c.Collider3D, c.Part):  # the robots of a saved scene
+            taken.update(np.ravel(colliders["category_bits"]).tolist())
+        category, mask = next((each for each in _filters() if each[0] not in taken), (0, 0))
+        if not category:
+            raise PhysicsError(f"{self.path}: a world has collision filters for {len(list(_filters())):,} robots")
+        taken.add(category)
+        for collider in self.components(c.Collider3D):
+            collider.category_bits, collider.mask_bits = category, mask | (category if self._self_collision else 0)
+        return super().spawn(world)
 
-    def _error(self, element: Any, message: str) -> PhysicsError:
-        label = f'{element.tag} "{element.get("name")}"' if element.get("name") else f"<{element.tag}>"
-        return PhysicsError(f"{self.path}: {label}: {message}")
+    def _find_base(self, joints: dict[str, Element]) -> str:
+        file, hung = self._file, set()
+        for joint in joints.values():
+            parent, child = (file.child(joint, end).get("link", "") for end in ("parent", "child"))
+            for end in (parent, child):
+                if end not in self._links:
+                    raise file.error(joint, f'no link is named "{end}"{suggest(end, self._links)}')
+            if child in hung:
+                raise file.error(joint, f'the links must form one tree, but "{child}" already hangs from a joint')
+            self._below[parent].append((joint, child))
+            hung.add(child)
+        bases = [link for link in self._links if link not in hung]
+        if len(bases) != 1:
+            found = ", ".join(f'"{base}"' for base in bases[:4]) or "none"
+            raise PhysicsError(f"{self.path}: the links must form one tree, with one base; it has {found}")
+        return bases[0]
 
-    def _child(self, element: Any, tag: str) -> Any:
-        found = element.find(tag)
-        if found is None:
-            raise self._error(element, f"<{tag}> is missing")
-        return found
-
-    def _numbers(self, element: Any, attribute: str, *default: float) -> Any:
-        text = None if element is None else element.get(attribute)
-        try:
-            values = default if text is None else tuple(map(float, text.split()))
-        except ValueError:
-            values = ()
-        if len(values) != len(default) or any(map(math.isnan, values)):
-            raise self._error(element, f'{attribute} must be {len(default)} number(s), not "{text}"')
-        return values if len(values) > 1 else values[0]
-
-    def _origin(self, element: Any) -> tuple[Vec, Vec]:
-        origin = None if element is None else element.find("origin")
-        return self._numbers(origin, "xyz", 0.0, 0.0, 0.0), self._numbers(origin, "rpy", 0.0, 0.0, 0.0)
-
-    def _add_link(self, link: Any, place: Vec, rotation: Quat, static: bool) -> int:
-        inertial, body = link.find("inertial"), len(self.entities)
-        center, angles = self._origin(inertial)
-        mass = self._numbers(link.find("inertial/mass"), "value", 0.0)
-        xx, yy, zz, xy, xz, yz = (
-            self._numbers(link.find("inertial/inertia"), f"i{axes}", 0.0)
-            for axes in ("xx", "yy", "zz", "xy", "xz", "yz")
-        )
-        axes: np.ndarray = np.array(basis(from_euler(angles))).T
-        tensor = axes @ np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]]) @ axes.T
-        collisions = link.findall("collision")
-        components = [
-            c.Transform3D(*place, *to_euler(rotation)),
-            c.RigidBody3D(mass=mass or _LEAST_MASS, body_type=c.BodyType.STATIC if static else c.BodyType.DYNAMIC),
-            c.CenterOfMass(*center),
-            c.RobotLink(),
-        ]
-        if tensor.any() or not collisions:  # a file without inertia leaves it to the shapes
-            tensor += np.eye(3) * (0.0 if np.linalg.det(tensor) else _LEAST_MOMENT)
-            components.append(c.Inertia3D(*tensor[[0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]]))
-        self.entities.append((f"{self.name}/{link.get('name')}", components))
-        material = link.find("visual/material")
-        paint = None if material is None else self._colors.get(material.get("name"))
-        paint = link.find("visual/material/color") if link.find("visual/material/color") is not None else paint
-        color = np.clip(self._numbers(paint, "rgba", 0.9, 0.9, 0.9, 1.0)[:3], 0.0, 1.0).tolist()
-        for collision in collisions:
-            for transform, collider in self._shapes(collision):
-                collider.friction = self._numbers(link.find("contact/lateral_friction"), "value", 0.5)
-                collider.restitution = self._numbers(link.find("contact/restitution"), "value", 0.0)
-                self.entities.append((None, [transform, collider, c.Part(body), c.Color(*color)]))
+    def _add_link(self, link: Element, pose: Pose, on_base: Pose | None) -> int:
+        file, name = self._file, link.get("name", "")
+        mass = file.number(link.find("inertial/mass"), "value", 0.0)
+        if not 0 <= mass < math.inf:
+            raise file.error(link, f"its mass must be finite and 0 or more, not {mass}")
+        kind = c.BodyType.STATIC if on_base is not None and not self.entities else c.BodyType.DYNAMIC
+        shapes = self._shapes.collisions(link, static=on_base is not None)
+        joints = [file.origin(joint).position for joint, _ in self._below[name]]
+        inertia = inertia_of(link, self._shapes, shapes, joints, matters=kind == c.BodyType.DYNAMIC or mass > 0)
+        center = c.CenterOfMass(*file.origin(link.find("inertial")).position)
+        components = [pose.transform(), c.RigidBody3D(mass=mass or LEAST_MASS, body_type=kind), center, c.RobotLink()]
+        body = self.add(name, *components, *([inertia] if inertia else []))
+        color = file.color(link)
+        for shape in shapes:
+            shape.collider.friction = file.number(link.find("contact/lateral_friction"), "value", 0.5)
+            shape.collider.restitution = file.number(link.find("contact/restitution"), "value", 0.0)
+            owner, frame = (1, on_base) if shape.static_only and on_base is not None else (body, Pose())
+            self.add(None, (frame @ shape.pose).transform(), shape.collider, c.Part(owner), c.Color(*color))
         return body
 
-    def _shapes(self, collision: Any) -> list[tuple[c.Transform3D, c.Collider3D]]:
-        offset, angles = self._origin(collision)
-        shape = self._child(self._child(collision, "geometry"), "*")
-        radius, height = self._numbers(shape, "radius", 0.0), self._numbers(shape, "length", 0.0)
-        kinds = c.ShapeType3D
-        if shape.tag == "sphere":
-            colliders = [c.Collider3D(kinds.SPHERE, radius=radius)]
-        elif shape.tag == "box":
-            x, y, z = self._numbers(shape, "size", 0.0, 0.0, 0.0)
-            colliders = [c.Collider3D(kinds.BOX, x / 2, y / 2, z / 2)]
-        elif shape.tag == "capsule":  # along Z in the file, along Y for us
-            angles = to_euler(compose(from_euler(angles), _Z_UP_TO_Y_UP))
-            colliders = [c.Collider3D(kinds.CAPSULE, radius, height)]
-        elif shape.tag == "cylinder":
-            rim = [(radius * math.cos(k * math.pi / 16), radius * math.sin(k * math.pi / 16)) for k in range(32)]
-            self.meshes.append(make_mesh([(*point, z * height) for point in rim for z in (-0.5, 0.5)], None, None))
-            colliders = [c.Collider3D(kinds.MESH, mesh_id=len(self.meshes) - 1)]
-        elif shape.tag == "mesh":
-            hulls = self._hulls(shape.get("filename", ""), self._numbers(shape, "scale", 1.0, 1.0, 1.0))
-            colliders = [c.Collider3D(kinds.MESH, mesh_id=index) for index in hulls]
-        else:
-            raise self._error(shape, "a collision shape must be a sphere, box, capsule, cylinder or mesh")
-        return [(c.Transform3D(*offset, *angles), collider) for collider in colliders]
-
-    def _hulls(self, filename: str, stretch: Vec) -> list[int]:
-        """One convex hull for each object in the file, or one for all if together they nearly fill it."""
-        if (filename, stretch) not in self._mesh_files:
-            relative = Path(filename.removeprefix("package://").removeprefix("file://").replace("\\", "/"))
-            places = [folder / relative for folder in self.path.resolve().parents[:3]]
-            path = next((place for place in places if place.is_file()), places[0])
-            pieces = [np.array(piece.vertices) * stretch for piece in read_mesh_pieces(path)]
-            hulls = [make_mesh(np.concatenate(pieces), None, path.name)]
-            with contextlib.suppress(PhysicsError):  # flat objects are sides of one solid, not solids themselves
-                apart = [make_mesh(vertices, None, None) for vertices in pieces if len(pieces) > 1]
-                if 0 < sum(hull.volume for hull in apart) < _NEARLY_CONVEX * hulls[0].volume:
-                    hulls = apart
-            self._mesh_files[filename, stretch] = list(range(len(self.meshes), len(self.meshes) + len(hulls)))
-            self.meshes += hulls
-        return self._mesh_files[filename, stretch]
-
-    def _add_joint(self, element: Any, parent: int, child: int, links: dict[str, Any]) -> None:
-        kind, name = element.get("type", ""), element.get("name")
+    def _add_joint(self, element: Element, parent: int, child: int) -> None:
+        file, kind, name = self._file, element.get("type", ""), element.get("name", "")
         if kind not in _KINDS:
-            raise self._error(element, f'the type "{kind}" cannot be simulated{suggest(kind, _KINDS)}')
-        (x, y, z), (rot_x, rot_y, rot_z) = self._origin(element)
-        joint = c.Joint3D(
-            _KINDS[kind], parent, child, parent_x=x, parent_y=y, parent_z=z, rest_rot_x=rot_x, rest_rot_y=rot_y,
-            rest_rot_z=rot_z,
-        )  # fmt: skip
-        if joint.joint_type in (c.JointType.HINGE, c.JointType.SLIDER):
-            limit = element.find("limit")
-            axis = self._numbers(element.find("axis"), "xyz", 1.0, 0.0, 0.0)  # in the child's frame
-            joint.axis_x, joint.axis_y, joint.axis_z = rotate(from_euler((rot_x, rot_y, rot_z)), axis)
-            joint.max_force = self._numbers(limit, "effort", 0.0) or math.inf
-            joint.damping = self._numbers(element.find("dynamics"), "damping", 0.0)
-            lower, upper = self._numbers(limit, "lower", 0.0), self._numbers(limit, "upper", -1.0)
-            if kind != "continuous" and lower <= upper:
+            raise file.error(element, f'the type "{kind}" cannot be simulated{suggest(kind, _KINDS)}')
+        joint_type, origin, limit = _KINDS[kind], file.origin(element), element.find("limit")
+        if joint_type is None:
+            return
+        frame = numbered("parent_", "xyz", origin.position) | numbered("rest_rot_", "xyz", origin.fields()[3:])
+        joint = c.Joint3D(joint_type, parent, child, **frame)
+        limited = limit is not None and not {"lower", "upper"}.isdisjoint(limit.keys())
+        if joint_type in (c.JointType.HINGE, c.JointType.SLIDER):
+            axis = file.vector(element.find("axis"), "xyz", (1.0, 0.0, 0.0))  # in the child's frame
+            joint.axis_x, joint.axis_y, joint.axis_z = rotate(origin.rotation, axis)
+            if kind == "planar":
+                return self._add_planar(name, joint, unit(axis), origin)
+            joint.max_force = abs(file.number(limit, "effort", 0.0)) or math.inf
+            joint.damping = file.number(element.find("dynamics"), "damping", 0.0)
+            lower, upper = file.number(limit, "lower", 0.0), file.number(limit, "upper", 0.0)
+            if limited and kind != "continuous" and lower <= upper:  # crossed limits are how pybullet writes none
                 joint.lower, joint.upper = lower, upper
                 joint.position = min(max(0.0, lower), upper)
-        self.entities.append((f"{self.name}/{name}{'_joint' if name in links else ''}", [joint]))
+        elif joint_type == c.JointType.BALL and limited:
+            file.warn(element, "a spherical joint has no limits here, so it turns freely")
+        self._joints[name] = self.add(name + ("_joint" if name in self._links else ""), joint), joint
+
+    def _add_planar(self, name: str, hinge: c.Joint3D, normal: Vec, origin: Pose) -> None:
+        """Two sliders in the plane, and then a hinge about its normal."""
+        first = unit(cross((0.0, 1.0, 0.0) if abs(normal[1]) < 0.9 else (0.0, 0.0, 1.0), normal))
+        slider: dict[str, Any] = vars(hinge) | {"joint_type": c.JointType.SLIDER}
+        self.add(f"{name}_x", c.Joint3D(**slider | numbered("axis_", "xyz", rotate(origin.rotation, first))))
+        for suffix, kind, axis in (
+            ("y", c.JointType.SLIDER, cross(normal, first)),
+            ("angle", hinge.joint_type, normal),
+        ):
+            joint = c.Joint3D(kind, hinge.parent, hinge.child, stacked=True, **numbered("axis_", "xyz", axis))
+            self.add(f"{name}_{suffix}", joint)
+
+    def _follow(self, element: Element, joint: c.Joint3D) -> None:
+        file, mimic, movable = self._file, element.find("mimic"), (c.JointType.HINGE, c.JointType.SLIDER)
+        if mimic is None or joint.joint_type not in movable:
+            return
+        entity, leader = self._joints.get(mimic.get("joint", ""), (0, joint))
+        if leader is joint or leader.joint_type not in movable:
+            return file.warn(
+                element, f'it mimics "{mimic.get("joint")}", which is no other moving joint; it moves alone'
+            )
+        joint.mimic = entity
+        joint.mimic_ratio, joint.mimic_offset = file.number(mimic, "multiplier", 1.0), file.number(mimic, "offset", 0.0)
+        joint.position = joint.mimic_ratio * leader.position + joint.mimic_offset

@@ -91,7 +91,7 @@ def _size_shape(shape: Record, seen: Record, stretch: Vec, static: bool, meshes:
     if (kind == SPHERE or (kind == CAPSULE and not planar)) and not _even(stretch, planar):
         return faults.UNEVEN_SCALE
     shape.kind, shape.mesh, shape.radius = kind, mesh, radius
-    shape.concave = 1 if kind == MESH and static else 0
+    shape.concave = 1 if kind == MESH and static and meshes[mesh].surface_root != meshes[mesh].hull_root else 0
     put(shape.size, size)
     shape.reach = length(times(size, vec(meshes[mesh].extent)) if kind == MESH else size) + radius
     shape.friction, shape.restitution = seen.friction, seen.restitution

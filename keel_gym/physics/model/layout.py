@@ -2,6 +2,7 @@
 
 import dataclasses
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,8 @@ class Watch:
 class Layout:
     """Keeps each entity in its slot for life, so that an engine rebuilds only what came or went."""
 
-    def __init__(self, store: Store, dimension: Dimension, tables: Tables) -> None:
+    def __init__(self, store: Store, dimension: Dimension, tables: Tables, admit: Callable[[Any], None]) -> None:
+        self._admit = admit  # raises for newcomers that must not take a slot
         self.store, self.dimension, self.tables = store, dimension, tables
         worlds = tables.num_worlds
         self.slot_of: dict[int, int] = {}
@@ -102,6 +104,7 @@ class Layout:
             if not traits_of.get(owner, 0) & HAS_BODY:
                 raise self._error(part, f"Part.of is {owner}, which is no entity with a {dimension.body.__name__}")
         joints = self._order_joints(archetypes, traits_of)
+        self._admit(traits_of.keys() - self.slot_of.keys())
         self._assign_slots(traits_of)
         self._chain_parts(owner_of)
         self._set_topology(joints)

@@ -98,7 +98,8 @@ class Queries:
             (conditions.apart, "they are one body, or a joint joins them"),
             (conditions.matching, "their filters differ"),
         ):
-            possible &= holds
+            if tables.soft is None or holds is conditions.moving:  # an MJCF model has filters and pairs of its own
+                possible &= holds
             if not possible.any():
                 raise PhysicsError(f"{a!r} and {'the rest' if b is None else repr(b)} can never touch: {reason}")
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from keel_gym.physics.assets.meshes import meshes_of
 from keel_gym.physics.model import faults
 from keel_gym.physics.model.layout import Layout, Watch
 from keel_gym.physics.model.schema import MOTOR, READERS, RELINK, Dimension
+from keel_gym.physics.model.sizes import refuse_stray_sizes
 from keel_gym.physics.sync.bodies import clear_marks, pull_bodies, push_bodies, read_column, release_pending
 from keel_gym.physics.sync.joints import pull_joints, push_joints
 
@@ -36,7 +38,7 @@ class Sync:
         self.threads = threads or Threads(None, self.store.num_worlds)
         self.meshes = meshes_of(world)
         self.tables = Tables(self.store.num_worlds, dimension.planar, gravity, self.meshes.geometry())
-        self.layout = Layout(self.store, dimension, self.tables)
+        self.layout = Layout(self.store, dimension, self.tables, partial(refuse_stray_sizes, world, dimension.collider))
         self.everywhere = np.arange(self.store.num_worlds)
         self.blown = np.full(self.store.num_worlds, -1)  # by world: the slot that blew up in the last pull
         self._found = np.zeros((self.store.num_worlds, 2), np.int64)  # by world: a fault, and where
