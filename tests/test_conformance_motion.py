@@ -162,7 +162,7 @@ def test_tumbling_gains_no_energy(new_lab_3d, shape):
 
     energies = np.array(lab.run(10, energy))
     assert energies.max() < 1.005 * energies[0]
-    assert energies.min() > 0.6 * energies[0]
+    assert energies.min() > (0.95 if lab.engine == "simd" else 0.6) * energies[0]
 
 
 def test_a_capsule_stands_along_y_with_its_true_inertia(new_lab_3d):

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from keel_gym.compiled.jit import Array, Record, inline
 from keel_gym.compiled.vectors import (
     IDENTITY,
@@ -33,9 +31,6 @@ from keel_gym.engines.protocol import (
     BOX,
     CAPSULE,
     HINGE,
-    MOTOR_POSITION,
-    MOTOR_TORQUE,
-    MOTOR_VELOCITY,
     SLIDER,
     SPHERE,
     SPRING,
@@ -46,26 +41,40 @@ State = tuple[Vec, Quat, float, Vec, Vec]
 
 
 @inline
+def passive_inertia(joint: Record, substep: float) -> float:
+    """See `passive_law`."""
+    return joint.armature + substep * (joint.damping + substep * joint.stiffness / 3.0)
+
+
+@inline
+def passive_law(joint: Record, position: float, velocity: float, substep: float) -> tuple[float, float]:
+    """A joint's spring, damping and armature as an inertia that it shares its momentum with: its speed, and its size.
+
+    With v the velocity before a substep h and v' the one after, the joint gets the impulse
+
+        -h stiffness (position - rest_length) - h damping v' - (armature + h^2 stiffness / 3) (v' - v)
+
+    which is inertia * (speed - v'). The h^2 term, Newmark's with beta = 1/3, makes any spring stable and takes none of
+    its energy.
+    """
+    inertia, force = passive_inertia(joint, substep), -joint.stiffness * (position - joint.rest_length)
+    return velocity + substep * (force - joint.damping * velocity) / inertia, inertia
+
+
+@inline
+def stop_at_limits(speed: float, slowest: float, fastest: float, low: float, high: float) -> tuple[float, float]:
+    """The speed of a rigid motor that the joint's limits allow, so that the two never fight in a solver.
+
+    The motor would press on the limit with all its effort, which is returned too; or 0 if it is free or has no bound.
+    """
+    effort = high if speed > fastest else low if speed < slowest else 0.0
+    return min(max(speed, slowest), fastest), effort if abs(effort) < math.inf else 0.0
+
+
+@inline
 def spring_force(stiffness: Real, damping: Real, stretch: Real, speed: Real) -> Real:
     """The force on the child, along the line from the parent's anchor to its own."""
     return -stiffness * stretch - damping * speed
-
-
-@inline
-def is_servo(joint: Record) -> bool:
-    return joint.motor == MOTOR_VELOCITY or joint.motor == MOTOR_POSITION
-
-
-@inline
-def motor_effort(joint: Record, target: float) -> float:
-    """The torque or force of a torque motor."""
-    return min(max(target, -joint.max_force), joint.max_force) if joint.motor == MOTOR_TORQUE else 0.0
-
-
-@inline
-def motor_gain(joint: Record, substep: float) -> float:
-    """The share of a position error that is closed in a second; never more than all of it in one substep."""
-    return min(joint.gain, 1.0 / substep) if joint.motor == MOTOR_POSITION else 0.0
 
 
 @inline
@@ -132,11 +141,3 @@ def outline(shape: Record, geometry: Geometry, position: Vec, rotation: Quat, co
 
 
 MAX_CORNERS = 64
-
-
-@inline
-def note_contact(row: Record, world: int, a: int, b: int, last: bool, point: Vec, normal: Vec, impulse: float) -> None:
-    row.world, row.a, row.b, row.last, row.impulse = world, a, b, np.int32(last), impulse
-    put(row.point, point)
-    put(row.normal, normal)
-    put(row.total_impulse, scale(normal, impulse))

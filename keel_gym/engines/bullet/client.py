@@ -1,18 +1,22 @@
-"""A pybullet client that several worlds shard.
+"""A pybullet client that several worlds share.
 
 A client costs 30 MB, and moving worlds apart would change their rounding. So they all stand at the same
 coordinates, each with its own collision-filter bit, under settings that solve every island on its own.
 """
 
+import math
 import os
 import sys
 from collections import defaultdict
 from types import ModuleType
 from typing import Any
 
+from keel_gym.compiled.vectors import Quat, Vec
 from keel_gym.errors import require
 
 MAX_WORLDS = 30
+UNLIMITED = 1e12
+MAX_FRICTION = 10.0  # pybullet would cap a pair's here
 BYTES = 31 * 2**20
 
 End = tuple[int, int]
@@ -36,6 +40,15 @@ def _import_quietly() -> ModuleType:
 
 
 bullet: Any = _import_quietly()
+IN_WORLD = bullet.WORLD_FRAME
+
+
+def state_of(end: End, client: int) -> tuple[Vec, Quat, Vec, Vec]:
+    """A body's or link's position, orientation, velocity and angular velocity."""
+    if end[1] < 0:
+        return *bullet.getBasePositionAndOrientation(end[0], client), *bullet.getBaseVelocity(end[0], client)
+    state = bullet.getLinkState(*end, 1, 1, client)
+    return state[0], state[1], state[6], state[7]
 
 
 class Client:
@@ -45,10 +58,10 @@ class Client:
             raise RuntimeError("pybullet has no client left; close some envs")
         bullet.setGravity(*gravity, self.id)
         bullet.setPhysicsEngineParameter(
-            deterministicOverlappingPairs=1, minimumSolverIslandSize=1, solverResidualThreshold=0,
-            collisionFilterMode=0, numSolverIterations=30,
+            deterministicOverlappingPairs=1, minimumSolverIslandSize=0, solverResidualThreshold=1e-16,
+            collisionFilterMode=0, numSolverIterations=30, allowedCcdPenetration=0.0,
             # Pushing bodies apart must not add to their bounce.
-            useSplitImpulse=1, splitImpulsePenetrationThreshold=0, contactERP=0.01,
+            useSplitImpulse=1, splitImpulsePenetrationThreshold=0, contactERP=0.2,
             # Starting each solve from the whole of the last impulses is what lets a light body bear a heavy one.
             warmStartingFactor=1.0, physicsClientId=self.id,
         )  # fmt: skip
@@ -56,15 +69,32 @@ class Client:
         self.worlds: list[Any] = []
         self.ends: dict[End, tuple[int, int]] = {}  # to its world and slot
         self.turnover = 0  # bodies made and removed; each leaks about a kilobyte
-        self._substep = 0.0
+        self._gravity, self._pace = math.hypot(*gravity), (0.0, 0)
         self._shapes: dict[Any, int] = {}
         # Rules for pairs can be changed but never deleted, and the ids that they name get used again.
         self._rules: dict[int, dict[tuple[End, End], bool]] = defaultdict(dict)
 
-    def set_substep(self, substep: float) -> None:
-        if substep != self._substep:
-            bullet.setTimeStep(substep, self.id)
-            self._substep = substep
+    def set_pace(self, substep: float, motor_passes: int) -> None:
+        if (substep, motor_passes) != self._pace:
+            self._pace = substep, motor_passes
+            bullet.setPhysicsEngineParameter(
+                fixedTimeStep=substep, numNonContactInnerIterations=motor_passes, physicsClientId=self.id,
+                # A resting multibody meets the floor at what gravity adds in a substep, and must not bounce at that.
+                restitutionVelocityThreshold=1.5 * self._gravity * substep,
+            )  # fmt: skip
+
+    def change(self, body: int, link: int, **values: Any) -> None:
+        bullet.changeDynamics(body, link, **values, physicsClientId=self.id)
+
+    def set_gear(self, gear: int, ratio: float, max_force: float, **more: float) -> None:
+        """The gear holds its first joint's velocity plus `ratio` times its second's at 0."""
+        bullet.changeConstraint(
+            gear, gearRatio=ratio, maxForce=min(max_force, UNLIMITED), **more, physicsClientId=self.id
+        )
+
+    def apply_torques(self, body: int, links: list[int], torques: list[float]) -> None:
+        """For one substep."""
+        bullet.setJointMotorControlArray(body, links, bullet.TORQUE_CONTROL, forces=torques, physicsClientId=self.id)
 
     def shape(self, key: Any, **description: Any) -> int:
         if key not in self._shapes:

@@ -1,8 +1,8 @@
 """The pybullet engine."""
 
+import math
 import os
 import weakref
-from collections import Counter
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,13 +10,12 @@ import numpy as np
 
 from keel_gym.compiled.threads import Threads, usable_cores
 from keel_gym.engines.bullet import client
-from keel_gym.engines.bullet.accounts import Accounts
-from keel_gym.engines.bullet.assembly import MAX_LINKS
+from keel_gym.engines.bullet.refusals import check_shapes, check_trees
 from keel_gym.engines.bullet.shard import COMMON, PER_WORLD, Shard
+from keel_gym.engines.bullet.tuning import Tuning, tune
 from keel_gym.engines.bullet.worker import Worker
-from keel_gym.engines.protocol import CONTACT, DYNAMIC, SPRING, STATIC, Engine, Feature, Tables, Unsupported
-from keel_gym.engines.substeps import SpringSubsteps
-from keel_gym.engines.trees import Forest
+from keel_gym.engines.protocol import CONTACT, DYNAMIC, Engine, Feature, Tables
+from keel_gym.engines.substeps import MAX_SUBSTEPS, default_substeps
 
 _NO_CONTACTS = np.zeros(0, CONTACT)
 # A process is worth its round trip once it has about this many moving bodies to step.
@@ -39,15 +38,15 @@ class BulletEngine(Engine):
     """The first shard of the worlds is stepped in this process, and each other one by a worker."""
 
     name = "pybullet"
-    features = Feature.MESHES
+    features = ~(Feature.ELLIPSOIDS | Feature.RESISTING_BALLS | Feature.SOFT_LAW)
+    writes_joint_states = True
 
     def __init__(self, tables: Tables, threads: Threads) -> None:
         super().__init__(tables, threads)
-        self._substeps = SpringSubsteps(tables)
+        self._tuning, self._checked_model = Tuning(), -1
         self._workers = threads.workers if os.name == "posix" else 1
         self._shards: list[Any] = []
         self._cuts: list[int] = []
-        self._accounts: Accounts | None = None
         self._revision, self._owner, self._closed = -1, os.getpid(), False
         weakref.finalize(self, _close, self._shards)
 
@@ -64,34 +63,21 @@ class BulletEngine(Engine):
         return self._shards[0].clients[0].id
 
     def check(self) -> None:
-        tables, forest = self.tables, Forest(self.tables.joint_topology)
-        self._substeps.plan()
-        root_of = {child: forest.root_of(child) for child in forest.parent_of}
-        for joint, edge in enumerate(tables.joint_topology):
-            if not edge["in_tree"] and edge["kind"] != SPRING:
-                raise Unsupported(
-                    "pybullet joins bodies only into trees, and this joint's child already hangs from another joint; "
-                    'swap parent and child, or use engine="simd" for a loop',
-                    joint=joint,
-                )
-        if root_of or (tables.next_part >= 0).any():
-            moving = (tables.kinds != STATIC).any(axis=0)
-            sizes = Counter(root_of.get(body, body) for body in tables.owners.tolist() if moving[body])
-            for root, size in sizes.items():
-                if size > MAX_LINKS:
-                    slot = root if root >= 0 else next(child for child in root_of if root_of[child] == root)
-                    raise Unsupported(f"pybullet allows {MAX_LINKS} jointed bodies and Parts in one piece", slot)
+        check_trees(self.tables)
+        self._tuning, self._revision = tune(self.tables, self._tuning.serial + 1), -1
 
     def step(self, dt: float, substeps: int | None) -> np.ndarray:
-        substeps = self._substeps.count(dt, substeps)
+        if self._checked_model != self.tables.model_revision:
+            check_shapes(self.tables)
+            self._checked_model = self.tables.model_revision
+        if not substeps:
+            substeps = max(default_substeps(dt), min(math.ceil(dt / self._tuning.longest_substep - 1e-9), MAX_SUBSTEPS))
         shards, substep = self._shards, dt / substeps
         try:
             if not shards or (len(shards) > 1 and self._owner != os.getpid()):
                 self._open()
             if self._revision != self.tables.revision:
                 self._bind()
-            if self._accounts:
-                self._accounts.open()
             if len(shards) == 1:
                 found = shards[0].step(substep, substeps)
             else:
@@ -101,10 +87,7 @@ class BulletEngine(Engine):
         except BaseException:  # the clients are in no known state; the next step builds new ones from the tables
             _close(shards)
             raise
-        rows = np.frombuffer(bytearray(found), CONTACT) if found else _NO_CONTACTS
-        if self._accounts:
-            self._accounts.close(rows, substep, dt)
-        return rows
+        return np.frombuffer(bytearray(found), CONTACT) if found else _NO_CONTACTS
 
     def close(self) -> None:
         self._closed = True
@@ -125,6 +108,5 @@ class BulletEngine(Engine):
         tables = self.tables
         for shard, start, stop in zip(self._shards, self._cuts, self._cuts[1:]):
             cut = {name: getattr(tables, name)[start:stop] for name in PER_WORLD}
-            shard.bind(SimpleNamespace(**cut, **{name: getattr(tables, name) for name in COMMON}))
-        self._accounts = Accounts(tables, self._accounts) if tables.joint_topology["in_tree"].any() else None
+            shard.bind(SimpleNamespace(**cut, **{name: getattr(tables, name) for name in COMMON}, tuning=self._tuning))
         self._revision = tables.revision

@@ -7,19 +7,29 @@ from typing import Any
 
 import numpy as np
 
-from keel_gym.engines.protocol import BODY, JOINT, JOINT_STATE, MOTION, SHAPE
+from keel_gym.engines.protocol import BODY, CONTACT, JOINT, JOINT_STATE, MOTION, SHAPE, offset_of
 
 
-def _reader(name: str, dtype: np.dtype) -> Callable[[np.ndarray, Any], Any]:
+def _layout(dtype: np.dtype, *names: str) -> struct.Struct:
+    """Some fields of a record in their order, or all of them. Writing it zeroes what lies between them."""
+    text, end = "=", 0
+    for name in names or dtype.names or ():
+        field, start = dtype[name], offset_of(dtype, name)
+        letter = "q" if field.base == np.int64 else "i" if field.base == np.int32 else field.base.char
+        text += f"{start - end}x{field.itemsize // field.base.itemsize}{letter}"
+        end = start + field.itemsize
+    return struct.Struct(text)
+
+
+def _reader(name: str, dtype: np.dtype) -> Callable[[Any, int], Any]:
     assert dtype.names is not None
     row_type: Any = namedtuple(name, dtype.names)  # type: ignore[misc]
-    layout, picks, start = "=", [], 0
+    picks, start = [], 0
     for field in dtype.names:
         count = dtype[field].itemsize // dtype[field].base.itemsize
-        layout += f"{count}{'q' if dtype[field].base == np.int64 else dtype[field].base.char}"
         picks.append(slice(start, start + count) if dtype[field].shape else start)
         start += count
-    unpack = struct.Struct(layout).unpack_from
+    unpack = _layout(dtype).unpack_from
 
     def read(raw: Any, index: int) -> Any:
         values = unpack(raw, index * dtype.itemsize)
@@ -29,15 +39,18 @@ def _reader(name: str, dtype: np.dtype) -> Callable[[np.ndarray, Any], Any]:
 
 
 # Each takes a table's bytes and a flat index.
-read_body, read_shape = _reader("Body", BODY), _reader("Shape", SHAPE)
-read_motion = _reader("Motion", MOTION)
-# This one takes a JOINT row followed by its JOINT_STATE.
-read_joint = _reader("Joint", np.dtype(JOINT.descr + JOINT_STATE.descr))
+read_body, read_shape, read_joint = _reader("Body", BODY), _reader("Shape", SHAPE), _reader("Joint", JOINT)
+read_motion, read_joint_state = _reader("Motion", MOTION), _reader("JointState", JOINT_STATE)
 
-assert MOTION.names == ("position", "orientation", "angle", "velocity", "angular_velocity", "force", "torque")
-read_course_and_load = struct.Struct("=3d40x3d24x6d").unpack_from
-write_state = struct.Struct("=7d8x6d").pack_into
+# These take a table's bytes and a row's offset.
+read_course_and_load = _layout(MOTION, "position", "velocity", "force", "torque").unpack_from
+write_motion = _layout(MOTION, "position", "orientation", "velocity", "angular_velocity").pack_into
+read_coordinates = _layout(JOINT_STATE, "position", "velocity", "target").unpack_from
+write_coordinates = _layout(JOINT_STATE, "position", "velocity", "target", "effort").pack_into
+write_joint_state = _layout(JOINT_STATE).pack_into
+pack_contact = _layout(CONTACT).pack
 
 
 def raw(table: np.ndarray) -> memoryview:
+    """The bytes of a table of Data, which unlike the Model's is contiguous."""
     return memoryview(table.reshape(-1).view(np.uint8).data)

@@ -1,27 +1,31 @@
 """The worlds that one process steps."""
 
 import gc
-import struct
+import operator
+from collections import Counter
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from keel_gym.compiled.vectors import ZERO, Vec, add_scaled, scale, sub
+from keel_gym.compiled.vectors import ZERO, Vec, add, add_scaled, cross, scale, sub
 from keel_gym.engines.bullet import rows
-from keel_gym.engines.bullet.client import Client, bullet
-from keel_gym.engines.bullet.efforts import IN_WORLD, Effort, efforts_for
+from keel_gym.engines.bullet.client import IN_WORLD, Client, bullet
+from keel_gym.engines.bullet.efforts import Effort, efforts_for
+from keel_gym.engines.bullet.sweeps import sweeps_for
 from keel_gym.engines.bullet.world import BulletWorld
-from keel_gym.engines.protocol import CONTACT, FRESH, MOTION
+from keel_gym.engines.protocol import FRESH, MOTION
+from keel_gym.engines.trees import Forest
 
 PER_WORLD = ("world_changes", "changes", "kinds", "motion", "bodies", "shapes", "joints", "joint_states", "gravity")
-COMMON = ("revision", "base_gravity", "geometry", "joint_topology", "owners", "next_part")
+COMMON = ("base_gravity", "geometry", "joint_topology", "owners", "next_part")
+WRITTEN = ("motion", "joint_states")
 
 # After this much turnover a client's leak is worth the cost of moving its worlds to a new one.
 _WORN_OUT = 2000
+_NORMAL_FORCE = operator.itemgetter(9)
 _push, _pose_of, _velocity_of = bullet.applyExternalForce, bullet.getBasePositionAndOrientation, bullet.getBaseVelocity
-_pack_contact = struct.Struct(f"=4i10d{CONTACT.itemsize - struct.calcsize('=4i10d')}x").pack
 
 
 class Shard:
@@ -37,17 +41,19 @@ class Shard:
         self._unbuilt = True
 
     def bind(self, tables: Any) -> None:
-        """`tables` has the attributes in PER_WORLD, cut to this shard, and those in COMMON."""
+        """`tables` has the attributes in PER_WORLD, cut to this shard, those in COMMON, and `tuning`."""
         self.tables, self.slots = tables, len(tables.owners)
         self.topology, self.owners, self.next_part = (
             tables.joint_topology[["kind", "parent", "child", "in_tree"]].tolist(),
             tables.owners.tolist(),
             tables.next_part.tolist(),
         )
-        self.raw = SimpleNamespace(**{name: rows.raw(getattr(tables, name)) for name in ("world_changes", "motion")})
+        self.raw = SimpleNamespace(**{name: rows.raw(getattr(tables, name)) for name in ("world_changes", *WRITTEN)})
+        self.forest, self.mimics = Forest(tables.joint_topology), tables.joint_topology["mimic"].tolist()
 
     def step(self, substep: float, substeps: int) -> bytes:
         """Returns the bytes of the contact rows."""
+        self.substep = substep
         if self._unbuilt or self.raw.world_changes != self._quiet:
             self._sync()
         tilted = self.tables.gravity.tobytes() != self._usual_gravity
@@ -63,13 +69,7 @@ class Shard:
         if not contacts:
             return b""
         contacts.sort()  # pybullet's own order depends on the other worlds of a client
-        first = self.first
-        return b"".join(
-            [
-                _pack_contact(row[0] + first, row[1], row[2], row[3] == substeps, *row[4:], *scale(row[7:10], row[10]))
-                for row in contacts
-            ]
-        )
+        return b"".join([rows.pack_contact(*row) for row in contacts])
 
     def close(self) -> None:
         for client in self.clients:
@@ -130,45 +130,50 @@ class Shard:
         return forces, efforts
 
     def _step_client(self, client: Client, substep: float, substeps: int, tilted: bool, contacts: list[Any]) -> None:
-        client.set_substep(substep)
+        client.set_pace(substep, self.tables.tuning.motor_passes)
         cid, (forces, efforts) = client.id, self._loads(client, substep, tilted)
         sensing = [world for world in client.worlds if world.sensed_pairs]
         touched: set[int] = set()
-        pairs: dict[Any, list[Any]] = {}  # each one's hardest point, summed force and last substep
+        pairs: dict[Any, list[Any]] = {}  # each one's points, from every substep
+        swept = {body: sweep for world in client.worlds if world.swept for body, sweep in sweeps_for(world, substep)}
         for number in range(substeps):
+            for sweep in swept.values():
+                sweep()
             # A force lasts one call, and acts at a point in world coordinates, which has to follow the body.
             travel, gain = number * substep, number * (number + 1) / 2 * substep
             for body, link, force, position, course in forces:
                 if number and course and body not in touched:
                     (x, y, z), (vx, vy, vz, dx, dy, dz) = position, course
                     position = x + vx * travel + dx * gain, y + vy * travel + dy * gain, z + vz * travel + dz * gain
-                elif number:
+                elif number or body in swept:
                     position = _pose_of(body, cid)[0] if link < 0 else bullet.getLinkState(body, link, 0, 0, cid)[0]
                 _push(body, link, force, position, IN_WORLD, cid)
             for effort in efforts:
                 effort(number)
             bullet.stepSimulation(cid)
-            for point in bullet.getContactPoints(-1, -1, -2, -2, cid):
-                if point[8] <= 0.0:  # a point that has opened still shows its last force
-                    pair = pairs.get(point[1:5])
-                    if pair is None:
-                        pairs[point[1:5]] = [point, point[9], number]
-                        touched.update(point[1:3])
-                    else:
-                        pair[1] += point[9]
-                        pair[2] = number
-                        if point[9] > pair[0][9]:
-                            pair[0] = point
+            # A point that has opened still shows its last force.
+            points = [point for point in bullet.getContactPoints(-1, -1, -2, -2, cid) if point[8] <= 0.0]
+            for point in points:
+                pair = pairs.get(point[1:5])
+                if pair is None:
+                    pairs[point[1:5]] = [point]
+                    touched.update(point[1:3])
+                else:
+                    pair.append(point)
             for world in sensing:
-                _sense(world, number + 1, contacts)
-        for point, force, number in pairs.values():
-            (index, a), (_, b) = client.ends[point[1], point[3]], client.ends[point[2], point[4]]
-            contacts.append((index, b, a, number + 1, *point[6], *point[7], force * substep))
+                _sense(world, number == substeps - 1, contacts)
+        if pairs:
+            lasting = Counter(point[1:5] for point in points)
+            for key, pair in pairs.items():
+                (index, b), (_, a) = client.ends[key[0], key[2]], client.ends[key[1], key[3]]
+                contacts.append((self.first + index, a, b, key in lasting, *_sum_up(pair, lasting[key], substep)))
         self._write_motion(client)
 
     def _write_motion(self, client: Client) -> None:
-        motion, cid, write = self.raw.motion, client.id, rows.write_state
+        motion, cid, write = self.raw.motion, client.id, rows.write_motion
         for world in client.worlds:
+            if self.topology:
+                world.finish_joints()
             for body, link, offset, _ in world.movers:
                 if link < 0:
                     (position, orientation), (velocity, angular_velocity) = _pose_of(body, cid), _velocity_of(body, cid)
@@ -182,9 +187,26 @@ def _apply_torque(body: int, link: int, torque: Vec, client: int, number: int) -
     bullet.applyExternalTorque(body, link, torque, IN_WORLD, client)
 
 
-def _sense(world: BulletWorld, substep_count: int, contacts: list[Any]) -> None:
+def _sum_up(points: list[Any], last: int, substep: float) -> tuple[float, ...]:
+    """A contact row from `point` on, for pybullet's first body. The `last` points are those of the last substep."""
+    hardest = max(points, key=_NORMAL_FORCE)
+    normal = x = y = z = 0.0
+    force = torque = ZERO
+    for left, (_, _, _, _, _, _, at, (nx, ny, nz), _, n, u, (ux, uy, uz), v, (vx, vy, vz)) in enumerate(
+        points, -len(points)
+    ):
+        own = n * nx + u * ux + v * vx, n * ny + u * uy + v * vy, n * nz + u * uz + v * vz
+        normal, x, y, z = normal + n, x + own[0], y + own[1], z + own[2]
+        if left >= -last:
+            force, torque = add(force, own), add(torque, cross(sub(at, hardest[6]), own))
+    return *hardest[6], *hardest[7], normal * substep, x * substep, y * substep, z * substep, *force, *torque
+
+
+def _sense(world: BulletWorld, last: bool, contacts: list[Any]) -> None:
     """pybullet has no trigger volumes: ours collide with nothing, and we ask what they overlap."""
     for sensor, other in world.sensed_pairs:
-        (a, link_a), (b, link_b) = world.end_of_shape[sensor], world.end_of_shape[other]
+        (a, link_a), (b, link_b) = world.ends_of_shape[sensor][0], world.ends_of_shape[other][0]
         for point in bullet.getClosestPoints(a, b, 0.0, link_a, link_b, physicsClientId=world.client.id)[:1]:
-            contacts.append((world.index, other, sensor, substep_count, *point[6], *point[7], 0.0))
+            contacts.append(
+                (world.shard.first + world.index, other, sensor, last, *point[6], *point[7], 0.0, *ZERO * 3)
+            )

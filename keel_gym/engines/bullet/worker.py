@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from keel_gym.engines.bullet.shard import COMMON, PER_WORLD, Shard
+from keel_gym.engines.bullet.shard import COMMON, PER_WORLD, WRITTEN, Shard
 
 # Run with -c rather than through multiprocessing, so that the user's script is never imported again.
 _START = "import sys; sys.path[:] = sys.argv[3:]; from keel_gym.engines.bullet.worker import serve; serve()"
@@ -33,6 +33,11 @@ def _map_arrays(descriptor: int, specs: dict[str, tuple[tuple[int, ...], np.dtyp
         os.ftruncate(descriptor, sum(sizes))
     memory, starts = mmap.mmap(descriptor, sum(sizes)), np.cumsum([0, *sizes])
     return {name: np.ndarray(*spec, memory, start) for (name, spec), start in zip(specs.items(), starts)}
+
+
+def _untyped(table: np.ndarray) -> np.ndarray:
+    """Whole rows as single items, which copy far faster than field by field. It keeps the strides."""
+    return table.view(f"V{table.itemsize}")
 
 
 class Worker:
@@ -56,8 +61,8 @@ class Worker:
         own = {name: getattr(tables, name) for name in PER_WORLD}
         specs = {name: (array.shape, array.dtype) for name, array in own.items()}
         shared = _map_arrays(self._memory.fileno(), specs)
-        self._pairs = {name: (own[name].view(np.uint8), shared[name].view(np.uint8)) for name in PER_WORLD}
-        self._send({"specs": specs, **{name: getattr(tables, name) for name in COMMON}})
+        self._pairs = {name: (_untyped(own[name]), _untyped(shared[name])) for name in PER_WORLD}
+        self._send({"specs": specs, "tuning": tables.tuning, **{name: getattr(tables, name) for name in COMMON}})
 
     def start(self, substep: float, substeps: int) -> None:
         for own, shared in self._pairs.values():
@@ -71,8 +76,9 @@ class Worker:
             raise self._died() from None
         if reply[:1] == b"!":
             raise RuntimeError(f"a pybullet worker failed:\n{reply[1:].decode()}")
-        own, shared = self._pairs["motion"]
-        own[...] = shared
+        for name in WRITTEN:
+            own, shared = self._pairs[name]
+            own[...] = shared
         return reply[1:]
 
     def close(self) -> None:

@@ -1,15 +1,16 @@
 """One world inside a shared client: building it, and following the bridge's changes."""
 
 import operator
-from collections import defaultdict
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
-from keel_gym.compiled.vectors import IDENTITY, ZERO, Quat, Vec
+from keel_gym.compiled.vectors import IDENTITY, ZERO, Quat, Vec, length
 from keel_gym.engines.bullet import rows
 from keel_gym.engines.bullet.assembly import (
     IMMOVABLE_MASS,
+    MAX_LINKS,
     Assembly,
     Link,
     Plan,
@@ -17,12 +18,17 @@ from keel_gym.engines.bullet.assembly import (
     form_of,
     is_plain,
     static_pose,
+    with_ends,
 )
 from keel_gym.engines.bullet.client import Client, End, bullet
+from keel_gym.engines.bullet.drives import needs_of
+from keel_gym.engines.bullet.springs import Spring
+from keel_gym.engines.bullet.tuning import half_thickness, inverse_mass_bound, passive_rate
 from keel_gym.engines.filters import collision_filter
 from keel_gym.engines.protocol import (
     DYNAMIC,
     FRESH,
+    JOINT_STATE,
     JOINTS_CHANGED,
     KINEMATIC,
     MOTION,
@@ -49,7 +55,7 @@ class BulletWorld:
         self.assemblies: dict[Any, Assembly] = {}
         self.bodies: dict[int, Any] = {}
         self.shapes: dict[int, Any] = {}
-        self.end_of_shape: dict[int, End] = {}
+        self.ends_of_shape: dict[int, list[End]] = {}
         self.end_of_body: dict[int, End] = {}
         self.joints: list[Any] = []
         self.sensed_pairs: list[tuple[int, int]] = []
@@ -60,7 +66,11 @@ class BulletWorld:
         self.tended: list[tuple[Assembly, int, int]] = []
         self.kinematic: list[Assembly] = []
         self.motorised: list[Assembly] = []
-        self.springs: list[int] = []
+        self.springs: list[Spring] = []
+        self.swept: list[tuple[Assembly, float, float]] = []  # with half its thickness, and its reach
+        self.balled: list[Assembly] = []
+        self._joint_bytes = b""
+        self._equipped: Any = None
         self.needs_care = False
         self._built: Any = None
 
@@ -76,9 +86,52 @@ class BulletWorld:
     def motion(self, slot: int) -> Any:
         return rows.read_motion(self.shard.raw.motion, self.row(slot))
 
-    def read_joints(self) -> list[Any]:
-        joints, states = self.shard.tables.joints[self.index], self.shard.tables.joint_states[self.index]
-        return [rows.read_joint(joint.tobytes() + state.tobytes(), 0) for joint, state in zip(joints, states)]
+    def joint_offset(self, joint: int) -> int:
+        return (self.index * len(self.shard.topology) + joint) * JOINT_STATE.itemsize
+
+    def start_joints(self, substep: float) -> None:
+        """Begin a tick. A motor's fields change without notice."""
+        self._read_joints()
+        if self._equipped != (self._joint_bytes, substep):
+            self._equipped = self._joint_bytes, substep
+            for assembly in self.motorised:
+                if self._equip(assembly):
+                    assembly.drives.pose([self._joint_state(joint).velocity for _, joint in assembly.drivable])
+                assembly.drives.configure([self.joints[joint] for _, joint in assembly.drivable], substep)
+        for assembly, offsets in zip(self.motorised, self._drive_offsets):
+            assembly.drives.start(self.shard.raw.joint_states, offsets)
+
+    def finish_joints(self) -> None:
+        """Write every joint's state."""
+        for assembly in self.motorised:
+            assembly.drives.finish()
+        for spring in self.springs:
+            spring.finish()
+        for assembly in self.balled:
+            for index, link in assembly.balls:
+                rotation, angular_velocity = assembly.ball_state(index, link)
+                state = *self._joint_state(link.joint)[:-2], *rotation, *angular_velocity
+                rows.write_joint_state(self.shard.raw.joint_states, self.joint_offset(link.joint), *state)
+
+    def _read_joints(self) -> None:
+        now = self.shard.tables.joints[self.index].tobytes()
+        if now != self._joint_bytes:
+            self._joint_bytes, self.joints = now, [rows.read_joint(now, row) for row in range(len(self.shard.topology))]
+
+    def _joint_state(self, joint: int) -> Any:
+        return rows.read_joint_state(self.shard.raw.joint_states, self.index * len(self.shard.topology) + joint)
+
+    def _inverse_mass(self, joint: int) -> float:
+        kind, parent, child = self.shard.topology[joint][:3]
+        moves = parent >= 0 and self.shard.tables.kinds[self.index, parent] == DYNAMIC
+        return inverse_mass_bound(kind, self.joints[joint], self.bodies[parent] if moves else None, self.bodies[child])
+
+    def _equip(self, assembly: Assembly) -> bool:
+        shard, own = self.shard, [joint for _, joint in assembly.drivable]
+        mimics = [own.index(shard.mimics[joint]) if shard.mimics[joint] >= 0 else -1 for joint in own]
+        nominal = shard.tables.tuning.joint_rates
+        rates = [(nominal[joint], passive_rate(self.joints[joint], self._inverse_mass(joint))) for joint in own]
+        return assembly.equip(needs_of([self.joints[joint] for joint in own], mimics, rates, shard.substep))
 
     def sync(self, world_change: int) -> None:
         tables, fresh = self.shard.tables, bool(world_change & FRESH) or self._built is None
@@ -87,8 +140,7 @@ class BulletWorld:
         if fresh:
             self._drop_if_blown()
             changes = [MOVED | VELOCITY | RESHAPED] * len(changes)
-        if self.shard.topology:
-            self.joints = self.read_joints()
+        self._read_joints()
         rebuilt: set[Assembly] = set()
         if world_change & JOINTS_CHANGED or any(change & (RESHAPED | NEW) for change in changes):
             rebuilt = self._rebuild(changes)
@@ -112,9 +164,12 @@ class BulletWorld:
                 motion = self.motion(root)
                 bullet.resetBaseVelocity(assembly.id, motion.velocity, motion.angular_velocity, self.client.id)
         self._renew_stale(turned)
+        for spring in self.springs:
+            if any(changes[slot] for slot in spring.ends if slot >= 0):
+                spring.impulse, spring.velocity = 0.0 if fresh else spring.impulse, None
         # Building drops the cached contacts of whichever bodies need a new pair rule, and that depends on the
         # client's past. Within one layout, as in an env, dropping them all keeps the world's future its own.
-        upheaval = self.client.turnover != turnover and tables.revision == revision
+        upheaval = self.client.turnover != turnover and tables.tuning.serial == revision
         for key in self.assemblies if upheaval else [_key(assembly.plan) for assembly in moved]:
             self._refresh(self.assemblies[key])
 
@@ -136,7 +191,9 @@ class BulletWorld:
 
     def _place(self, assembly: Assembly) -> None:
         assembly.place(*self._pose(assembly.plan))
-        assembly.pose_joints(self.joints)
+        assembly.pose_joints(
+            {link.joint: self._joint_state(link.joint) for link in assembly.plan.links if link.joint >= 0}
+        )
 
     def _renew_stale(self, turned: list[Assembly]) -> None:
         """A turned rigid body keeps its old world inertia for one substep, and only a new body mends that.
@@ -175,9 +232,9 @@ class BulletWorld:
         """Bring geometry, masses, materials and filters up to date. Returns the assemblies that need placing."""
         shard, index = self.shard, self.index
         tables = shard.tables
-        frames = [joint[joint._fields.index("lower") : joint._fields.index("position")] for joint in self.joints]
+        frames = [joint[joint._fields.index("lower") :] for joint in self.joints]
         now = (
-            tables.revision,
+            tables.tuning.serial,
             *(table[index].tobytes() for table in (tables.kinds, tables.bodies, tables.shapes)),
             frames,
         )
@@ -215,11 +272,15 @@ class BulletWorld:
 
     def _plans(self, kinds: list[int], changes: list[int]) -> list[Plan]:
         shard = self.shard
-        below, hung = defaultdict(list), set()
-        for joint, (kind, parent, child, in_tree) in enumerate(shard.topology):
-            if in_tree:
-                below[parent].append((joint, kind, child))
-                hung.add(child)
+        below, hung = shard.forest.children_of, shard.forest.parent_of
+
+        def has_room(root: int) -> bool:
+            """Whether a tree could take three links for each of its shapes."""
+            bodies = [body for body in shard.forest.subtree(root) if body >= 0]
+            return (
+                sum(1 + len(shard.forest.joints_of.get(body, ())) + 3 * len(shapes_of(body)) for body in bodies)
+                <= MAX_LINKS
+            )
 
         def shapes_of(slot: int) -> list[int]:
             found = []
@@ -232,10 +293,21 @@ class BulletWorld:
             """Append a body's link and all below it, depth first, which is how pybullet numbers them."""
             here = len(links) - 1
             forms = [form_of(each, self.shapes[each], link.center) for each in shapes_of(link.body)]
+            if forms and kinds[link.body] == DYNAMIC and (link.joint >= 0 or slot not in below):
+                solid = [form for form in forms if not self.shapes[form.slot].sensor and self.shapes[form.slot].mask]
+                pieces = [piece for form in forms for piece in (with_ends(form, link) if form in solid else [form])]
+                forms = pieces if pieces != forms and has_room(shard.forest.root_of(slot)) else forms
             links.append(link._replace(form=forms[0] if forms else None))
             links += [Link(-1, form, here) for form in forms[1:]]
-            for joint, kind, child in below.get(slot, ()):
-                grow(links, child_link(child, joint, kind, self.joints[joint], here, link.center), child)
+            for child in below.get(slot, ()):
+                above, center, stack = here, link.center, shard.forest.joints_of[child]
+                for joint in stack:
+                    body = child if joint == stack[-1] else -1
+                    made = child_link(body, joint, shard.topology[joint][0], self.joints[joint], above, center)
+                    if body < 0:
+                        above, center = len(links) - 1, made.center
+                        links.append(made)
+                grow(links, made, child)
             return tuple(links)
 
         plans = [Plan(-1, STATIC, False, grow([], Link(-1, None), -1))] if -1 in below else []
@@ -243,7 +315,8 @@ class BulletWorld:
             if kind == STATIC:
                 for each in shapes_of(slot):
                     form = form_of(each, self.shapes[each])._replace(offset=ZERO, rotation=IDENTITY)
-                    plans.append(Plan(slot, STATIC, True, (Link(-1, form),)))
+                    # Only as a multibody has a mesh its seams smoothed.
+                    plans.append(Plan(slot, STATIC, not form.concave, (Link(-1, form),)))
                 if slot in below:
                     plans.append(Plan(slot, STATIC, False, grow([], Link(-1, None), slot)))
             elif kind in (DYNAMIC, KINEMATIC) and slot not in hung:
@@ -263,8 +336,11 @@ class BulletWorld:
         self.assemblies[_key(plan)] = assembly
         self.client.turnover += 1
         self._configure(assembly)
+        if assembly.drivable:
+            # At once: pybullet sorts constraints unstably, and only those made together keep an order of their own.
+            self._equip(assembly)
         for link, slot in assembly.shapes:
-            self.end_of_shape[slot] = assembly.id, link
+            self.ends_of_shape.setdefault(slot, []).append((assembly.id, link))
             self.client.ends[assembly.id, link] = self.index, slot
         self.end_of_body.update((slot, (assembly.id, link)) for link, slot in assembly.bodies)
         return assembly
@@ -273,7 +349,6 @@ class BulletWorld:
         return assembly.configure(
             [self.bodies[slot] for _, slot in assembly.bodies],
             [(self.shapes[slot].friction, self.shapes[slot].restitution) for _, slot in assembly.shapes],
-            [self.joints[joint].damping for _, joint in assembly.drivable],
         )
 
     def _remove(self, key: Any) -> None:
@@ -281,12 +356,13 @@ class BulletWorld:
 
     def _discard(self, assembly: Assembly) -> None:
         for link, slot in assembly.shapes:
-            del self.client.ends[assembly.id, link], self.end_of_shape[slot]
+            del self.client.ends[assembly.id, link]
+            self.ends_of_shape.pop(slot, None)
         for _, slot in assembly.bodies:
             del self.end_of_body[slot]
-        self.client.remove(assembly.id)
+        assembly.remove()
 
-    def _meets(self, slot: int, others: np.ndarray) -> np.ndarray:
+    def meets(self, slot: int, others: np.ndarray) -> np.ndarray:
         """Which of `others` a shape may touch."""
         return collision_filter(self.shard.tables, self.index, slot, others).passes()
 
@@ -303,16 +379,18 @@ class BulletWorld:
                     # Two static shapes exert nothing on each other, so a rule only saves time, and only among few.
                     many = assembly.plan.kind == STATIC and np.count_nonzero(static) > _FEW_STATIC
                     others = solid[~static] if many else solid
-                    for other in others[~self._meets(slot, others) & (others != slot)].tolist():
-                        client.set_rule((assembly.id, link), self.end_of_shape[other], False)
+                    for other in others[~self.meets(slot, others)].tolist():
+                        for end in self.ends_of_shape[other]:
+                            if end != (assembly.id, link):
+                                client.set_rule((assembly.id, link), end, False)
             for pair in client.ruled_pairs(assembly.id):
                 (world_a, a), (world_b, b) = (client.ends.get(end, (-1, -1)) for end in pair)
                 ours = world_a == world_b == self.index and a in solid and b in solid
-                client.set_rule(*pair, bool(ours and self._meets(a, np.array([b]))[0]))
+                client.set_rule(*pair, bool(ours and self.meets(a, np.array([b]))[0]))
         self.sensed_pairs = [
             (sensor, other)
             for sensor in present[sensors].tolist()
-            for other in present[self._meets(sensor, present) & (~sensors | (present > sensor))].tolist()
+            for other in present[self.meets(sensor, present) & (~sensors | (present > sensor))].tolist()
         ]
         self.movers, self.chains, self.tended, self.kinematic, self.motorised = [], [], [], [], []
         for assembly in self.assemblies.values():
@@ -330,8 +408,26 @@ class BulletWorld:
             hanging = [(link, self.row(slot) * MOTION.itemsize) for link, slot in dynamic if link >= 0]
             if hanging:
                 self.chains.append((assembly.id, [link for link, _ in hanging], [offset for _, offset in hanging]))
-        self.springs = [joint for joint, link in enumerate(self.shard.topology) if link[0] == SPRING]
+        self.balled = [assembly for assembly in self.assemblies.values() if assembly.balls]
+        self._drive_offsets = [[self.joint_offset(joint) for _, joint in each.drivable] for each in self.motorised]
+        self.swept = []
+        for assembly in self.assemblies.values():
+            shapes = [self.shapes[slot] for _, slot in assembly.shapes if slot in solid]
+            if shapes and assembly.plan.kind == DYNAMIC and len(assembly.bodies) == 1 and not assembly.plan.rigid:
+                half = min(half_thickness(shape, tables.geometry) for shape in shapes)
+                self.swept.append((assembly, half, max(length(shape.offset) + shape.reach for shape in shapes)))
+        self._equipped = None
+        self._list_springs()
         self.needs_care = bool(self.tended or self.kinematic or self.motorised or self.springs)
+
+    def _list_springs(self) -> None:
+        """Springs on one body each feel the others, so each counts its bodies as that many times lighter."""
+        known = {(spring.index, spring.ends): spring for spring in self.springs}
+        edges = [(index, edge[1:3]) for index, edge in enumerate(self.shard.topology) if edge[0] == SPRING]
+        self.springs = [known.get(edge) or Spring(self, edge[0]) for edge in edges]
+        counts = Counter(slot for _, ends in edges for slot in ends if slot in self.end_of_body)
+        for spring in self.springs:
+            spring.inverse_mass = self._inverse_mass(spring.index) * max(counts[slot] for slot in spring.ends)
 
 
 def _key(plan: Plan) -> tuple[int, int]:

@@ -6,33 +6,46 @@ import numpy as np
 
 from keel_gym.compiled.jit import Array, Record, inline, routine
 from keel_gym.compiled.memory import address_of, copy_bytes, record_at
-from keel_gym.compiled.vectors import add_scaled, put, quat, vec
+from keel_gym.compiled.structs import address
+from keel_gym.compiled.vectors import length, put, quat, vec
 from keel_gym.engines.laws import outline
 from keel_gym.engines.munk import library as cp
+from keel_gym.engines.munk.work import (
+    ROLES,
+    Work,
+    change_at,
+    held_body_at,
+    held_joint_at,
+    joint_at,
+    kind_at,
+    motion_at,
+    properties_at,
+    shape_at,
+)
 from keel_gym.engines.protocol import (
     CAPSULE,
     DYNAMIC,
-    FIXED,
-    HINGE,
     KINEMATIC,
     MESH,
+    NEW,
     NO_SHAPE,
+    RESHAPED,
     SLIDER,
     SPHERE,
+    SPRING,
     Geometry,
 )
 
-# A joint is up to three constraints: what holds it together, what limits its turn, and its motor.
-HOLD, TURN, DRIVE = range(3)
-FAR = 1e7
-_JOINT_ERROR_LEFT_AFTER_A_SECOND = 0.8**240
 # Overlap that contacts tolerate, as a share of the thinnest moving shape: Munk2D's usual 0.1 at a radius of 15.
 _SLOP = 1 / 150
+_FAR = 1e7
+# An iteration carries a load across about one contact, so the library's own ten serve up to five bodies.
+_FEWEST_ITERATIONS, _MOST_ITERATIONS, _ITERATIONS_A_BODY = 10, 40, 2
 
 
 @inline
-def _from_prototype(memory: int, prototypes: Array, which: int) -> int:
-    copy_bytes(memory, prototypes[which], cp.SIZES[which])
+def _from_prototype(memory: int, work: Work, which: int) -> int:
+    copy_bytes(memory, work.prototypes[which], cp.SIZES[which])
     return memory
 
 
@@ -53,15 +66,16 @@ def set_velocity(handle: int, motion: Record) -> None:
 
 
 @routine
-def _new_shape(body: int, slot: int, shape: Record, geometry: Geometry, prototypes: Array, corners: Array) -> int:
+def _new_shape(work: Work, body: int, slot: int, geometry: Geometry, corners: Array) -> int:
+    shape = shape_at(work, slot)
     count = outline(shape, geometry, vec(shape.offset), quat(shape.rotation), corners)
     if shape.kind == SPHERE:
-        handle = _from_prototype(cp.circle_alloc(), prototypes, cp.A_CIRCLE)
+        handle = _from_prototype(cp.circle_alloc(), work, cp.A_CIRCLE)
         circle = record_at(handle, cp.CIRCLE)
         put(circle.c, (corners[0, 0], corners[0, 1]))
         circle.r = shape.radius
     elif shape.kind == CAPSULE:
-        handle = _from_prototype(cp.segment_alloc(), prototypes, cp.A_SEGMENT)
+        handle = _from_prototype(cp.segment_alloc(), work, cp.A_SEGMENT)
         segment, span = record_at(handle, cp.SEGMENT), 2.0 * shape.size[0]
         put(segment.a, (corners[0, 0], corners[0, 1]))
         put(segment.b, (corners[1, 0], corners[1, 1]))
@@ -75,38 +89,42 @@ def _new_shape(body: int, slot: int, shape: Record, geometry: Geometry, prototyp
     return handle
 
 
+@inline
+def _thinness(shape: Record, geometry: Geometry) -> float:
+    half = min(shape.size[0], shape.size[1]) + shape.radius
+    if shape.kind == MESH:
+        half = geometry.info[shape.mesh].volume * shape.size[0] * shape.size[1] / (4.0 * shape.reach)
+    return half
+
+
 @routine
-def add_body(
-    space: int,
-    slot: int,
-    kind: int,
-    body: Record,
-    motion: Record,
-    shapes: Array,
-    next_part: Array,
-    geometry: Geometry,
-    prototypes: Array,
-    corners: Array,
-) -> int:
+def _add_body(work: Work, space: int, slot: int, geometry: Geometry, corners: Array) -> None:
+    kind, properties, held = kind_at(work, slot), properties_at(work, slot), held_body_at(work, slot)
     if kind == DYNAMIC:
-        handle = cp.body_new(body.mass, body.inertia[2])
+        held.handle = cp.body_new(properties.mass, properties.inertia[2])
     else:
-        handle = cp.body_new_kinematic() if kind == KINEMATIC else cp.body_new_static()
-    set_pose(handle, motion)
-    set_velocity(handle, motion)
-    cp.space_add_body(space, handle)
+        held.handle = cp.body_new_kinematic() if kind == KINEMATIC else cp.body_new_static()
+    set_pose(held.handle, motion_at(work, slot))
+    set_velocity(held.handle, motion_at(work, slot))
+    cp.space_add_body(space, held.handle)
+    held.category, held.mask, held.arms, held.thinness, held.reach, held.lever = 0, 0, 0, _FAR, 0.0, 0.0
     part = slot
     while part >= 0:
-        if shapes[part].kind != NO_SHAPE:
-            cp.space_add_shape(space, _new_shape(handle, part, shapes[part], geometry, prototypes, corners))
-        part = next_part[part]
-    return handle
+        shape = shape_at(work, part)
+        if shape.kind != NO_SHAPE:
+            cp.space_add_shape(space, _new_shape(work, held.handle, part, geometry, corners))
+            offset, least = length(vec(shape.offset)), 0.01 * shape.reach if kind == DYNAMIC else 0.0
+            held.category, held.mask = held.category | shape.category, held.mask | shape.mask
+            held.thinness = min(held.thinness, max(_thinness(shape, geometry), least))
+            held.reach = max(held.reach, offset + shape.reach)
+            held.lever = max(held.lever, offset + (0.0 if shape.kind == SPHERE else shape.reach))
+        part = work.next_part[part]
 
 
 @routine
-def free_body(space: int, handle: int) -> None:
+def _free_body(space: int, held: Record) -> None:
     """Free a body and its shapes; `space` is 0 if that is already gone."""
-    shape = record_at(handle, cp.BODY).shapes
+    shape = record_at(held.handle, cp.BODY).shapes
     while shape:
         following = record_at(shape, cp.SHAPE).next
         if space:
@@ -114,85 +132,73 @@ def free_body(space: int, handle: int) -> None:
         cp.shape_free(shape)
         shape = following
     if space:
-        cp.space_remove_body(space, handle)
-    cp.body_free(handle)
+        cp.space_remove_body(space, held.handle)
+    cp.body_free(held.handle)
+    held.handle = 0
 
 
 @routine
-def free_constraints(space: int, constraints: Array) -> None:
-    for joint in range(len(constraints)):
-        for role in range(3):
-            if constraints[joint, role]:
-                if space:
-                    cp.space_remove_constraint(space, constraints[joint, role])
-                cp.constraint_free(constraints[joint, role])
-                constraints[joint, role] = 0
+def free_world(work: Work) -> None:
+    if work.spaces[work.world]:
+        cp.space_free(work.spaces[work.world])  # first, because it visits its bodies
+        work.spaces[work.world] = 0
+    for index in range(work.joint_count):
+        held_joint_at(work, index).space = 0
+    for slot in range(work.slots):
+        if held_body_at(work, slot).handle:
+            _free_body(0, held_body_at(work, slot))
 
 
 @routine
-def free_world(spaces: Array, handles: Array, constraints: Array, world: int) -> None:
-    if spaces[world]:
-        cp.space_free(spaces[world])  # first, because it visits its bodies
-        spaces[world] = 0
-    free_constraints(0, constraints[world])
-    for slot in range(handles.shape[1]):
-        if handles[world, slot]:
-            free_body(0, handles[world, slot])
-            handles[world, slot] = 0
+def _add_joint(work: Work, space: int, index: int) -> None:
+    """The first constraint solves all the joints. The others only keep their bodies from colliding."""
+    edge, joint, held = work.topology[index], joint_at(work, index), held_joint_at(work, index)
+    held.klass = work.idle_class if index else work.solver_class
+    held.post_solve = 0 if index else work.after_solving
+    held.a = held_body_at(work, edge.parent).handle if edge.parent >= 0 else cp.space_static_body(space)
+    held.b, held.collide, held.max_force = held_body_at(work, edge.child).handle, edge.kind == SPRING, math.inf
+    for role in range(ROLES):
+        held.impulses[role] = 0.0
+    ends = record_at(held.a, cp.BODY), record_at(held.b, cp.BODY)
+    for side, slot in enumerate((edge.parent, edge.child)):
+        arm = length(vec(joint.child_anchor) if side else vec(joint.parent_anchor))
+        if ends[side].m_inv > 0.0 and (arm > 0.0 or edge.kind == SLIDER):
+            body = held_body_at(work, slot)
+            # A body with one arm must move what it holds in order to turn. One with two can turn on the spot.
+            moved = arm * arm / (ends[0].m_inv + ends[1].m_inv)
+            if ends[1 - side].m_inv == 0.0 and edge.kind != SPRING:
+                body.turning_inertia = math.inf
+            elif body.turning_inertia < math.inf:
+                body.turning_inertia = ends[side].i + (0.0 if body.arms else moved)
+            body.arms += 1
+    cp.space_add_constraint(space, address(held))
 
 
 @routine
-def add_joint(space: int, kind: int, a: int, b: int, joint: Record, made: Array, prototypes: Array) -> None:
-    anchor, axis, child_anchor = vec(joint.parent_anchor), vec(joint.axis), vec(joint.child_anchor)[:2]
-    if kind == HINGE or kind == FIXED:
-        made[HOLD] = _from_prototype(cp.pivot_alloc(), prototypes, cp.A_PIVOT)
-        put(record_at(made[HOLD], cp.PIVOT).anchor_a, anchor[:2])
-        put(record_at(made[HOLD], cp.PIVOT).anchor_b, child_anchor)
-    if kind == SLIDER or kind == FIXED:
-        made[TURN] = cp.gear_new(a, b, joint.rest_angle, 1.0)
-    if kind == HINGE and (joint.lower > -math.inf or joint.upper < math.inf):
-        made[TURN] = cp.rotary_limit_new(a, b, joint.lower + joint.rest_angle, joint.upper + joint.rest_angle)
-    if kind == SLIDER:
-        made[HOLD] = _from_prototype(cp.groove_alloc(), prototypes, cp.A_GROOVE)
-        groove = record_at(made[HOLD], cp.GROOVE)
-        put(groove.start, add_scaled(anchor, axis, max(joint.lower, -FAR))[:2])
-        put(groove.end, add_scaled(anchor, axis, min(joint.upper, FAR))[:2])
-        put(groove.normal, (-axis[1], axis[0]))
-        put(groove.anchor_b, child_anchor)
-    for role in (HOLD, TURN):
-        if made[role]:
-            _attach(space, made[role], a, b)
-
-
-@routine
-def add_motor(space: int, kind: int, a: int, b: int, joint: Record, prototypes: Array) -> int:
-    """Made when first needed, since an idle constraint costs as much as a busy one."""
-    if kind == HINGE:
-        handle = cp.motor_new(a, b, 0.0)
-    else:  # Munk2D has no linear motor. A rod from far down the axis, mending its length at a set speed, is one.
-        handle = _from_prototype(cp.pin_alloc(), prototypes, cp.A_PIN)
-        put(record_at(handle, cp.PIN).anchor_a, add_scaled(vec(joint.parent_anchor), vec(joint.axis), -FAR)[:2])
-        put(record_at(handle, cp.PIN).anchor_b, vec(joint.child_anchor)[:2])
-    _attach(space, handle, a, b)
-    return handle
-
-
-@inline
-def _attach(space: int, handle: int, a: int, b: int) -> None:
-    constraint = record_at(handle, cp.CONSTRAINT)
-    constraint.a, constraint.b, constraint.collide = a, b, 0
-    constraint.error_bias = _JOINT_ERROR_LEFT_AFTER_A_SECOND
-    cp.space_add_constraint(space, handle)
-
-
-@routine
-def fitting_slop(shapes: Array, kinds: Array, owners: Array, meshes: Array) -> float:
-    thinnest = FAR
-    for slot in range(len(shapes)):
-        shape = shapes[slot]
-        if shape.kind != NO_SHAPE and kinds[owners[slot]] == DYNAMIC:
-            half = min(shape.size[0], shape.size[1]) + shape.radius
-            if shape.kind == MESH:
-                half = meshes[shape.mesh].volume * shape.size[0] * shape.size[1] / (4.0 * shape.reach)
-            thinnest = min(thinnest, max(half, 0.01 * shape.reach))
-    return _SLOP * thinnest
+def rebuild(work: Work, fresh: bool, rejoin: bool, geometry: Geometry, corners: Array) -> None:
+    """Replace whatever was reshaped in one world. Its joints are marked whenever their bodies are."""
+    if fresh:
+        free_world(work)
+        work.spaces[work.world] = cp.space_new()
+        cp.space_set_persistence(work.spaces[work.world], np.int32(1))  # keeps two contact buffers in use, not four
+    space = work.spaces[work.world]
+    for index in range(work.joint_count if rejoin else 0):
+        if held_joint_at(work, index).space:
+            cp.space_remove_constraint(space, address(held_joint_at(work, index)))
+    for slot in range(work.slots):
+        if change_at(work, slot) & (RESHAPED | NEW) and held_body_at(work, slot).handle:
+            _free_body(space, held_body_at(work, slot))
+    thinnest, moving = _FAR, 0
+    for slot in range(work.slots):
+        if not held_body_at(work, slot).handle and DYNAMIC <= kind_at(work, slot) <= KINEMATIC:
+            _add_body(work, space, slot, geometry, corners)
+        if rejoin:
+            held = held_body_at(work, slot)
+            held.arms, held.turning_inertia, held.geometric_stiffness = 0, 0.0, 0.0
+        if kind_at(work, slot) == DYNAMIC:
+            thinnest, moving = min(thinnest, held_body_at(work, slot).thinness), moving + 1
+    cp.space_set_slop(space, _SLOP * thinnest)
+    iterations = min(max(_ITERATIONS_A_BODY * moving, _FEWEST_ITERATIONS), _MOST_ITERATIONS)
+    cp.space_set_iterations(space, np.int32(iterations))
+    for index in range(work.joint_count if rejoin else 0):
+        _add_joint(work, space, index)

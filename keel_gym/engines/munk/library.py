@@ -28,12 +28,12 @@ def _function(name: str, signature: str) -> Any:
     return types.ExternalFunction(f"keel_{name}", result(*arguments))
 
 
-array_new = _function("cpArrayNew", "pi")
 array_push = _function("cpArrayPush", "vpp")
-array_free = _function("cpArrayFree", "vp")
 space_new = _function("cpSpaceNew", "p")
 space_free = _function("cpSpaceFree", "vp")
 space_step = _function("cpSpaceStep", "vpd")
+space_last_step = _function("cpSpaceGetCurrentTimeStep", "dp")
+space_set_iterations = _function("cpSpaceSetIterations", "vpi")
 space_static_body = _function("cpSpaceGetStaticBody", "pp")
 space_set_slop = _function("cpSpaceSetCollisionSlop", "vpd")
 space_set_persistence = _function("cpSpaceSetCollisionPersistence", "vpi")
@@ -54,14 +54,6 @@ circle_alloc = _function("cpCircleShapeAlloc", "p")
 segment_alloc = _function("cpSegmentShapeAlloc", "p")
 polygon_new = _function("cpPolyShapeNewRaw", "ppipd")
 shape_free = _function("cpShapeFree", "vp")
-pivot_alloc = _function("cpPivotJointAlloc", "p")
-groove_alloc = _function("cpGrooveJointAlloc", "p")
-pin_alloc = _function("cpPinJointAlloc", "p")
-gear_new = _function("cpGearJointNew", "pppdd")
-rotary_limit_new = _function("cpRotaryLimitJointNew", "pppdd")
-motor_new = _function("cpSimpleMotorNew", "pppd")
-motor_set_rate = _function("cpSimpleMotorSetRate", "vpd")
-constraint_free = _function("cpConstraintFree", "vp")
 
 BODY = record(
     velocity_func=_POINTER, position_func=_POINTER, m=1, m_inv=1, i=1, i_inv=1, cog=2, p=2, v=2, f=2, a=1, w=1, t=1,
@@ -74,16 +66,13 @@ _SHAPE: dict[str, Any] = {
 }  # fmt: skip
 SHAPE = record(**_SHAPE)
 CIRCLE = record(**_SHAPE, c=2, tc=2, r=1)
-SEGMENT = record(**_SHAPE, a=2, b=2, n=2, ta=2, tb=2, tn=2, r=1, tangents=4)
-_CONSTRAINT: dict[str, Any] = {
+SEGMENT = record(**_SHAPE, a=2, b=2, n=2, ta=2, tb=2, tn=2, r=1, a_tangent=2, b_tangent=2)
+CONSTRAINT_FIELDS: dict[str, Any] = {
     "klass": _POINTER, "space": _POINTER, "a": _POINTER, "b": _POINTER, "next_a": _POINTER, "next_b": _POINTER,
     "max_force": 1, "error_bias": 1, "max_bias": 1, "collide": np.uint8, "pre_solve": _POINTER,
     "post_solve": _POINTER, "user_data": _POINTER,
 }  # fmt: skip
-CONSTRAINT = record(**_CONSTRAINT)
-PIVOT = record(**_CONSTRAINT, anchor_a=2, anchor_b=2, solver=12)
-GROOVE = record(**_CONSTRAINT, normal=2, start=2, end=2, anchor_b=2, solver=15)
-PIN = record(**_CONSTRAINT, anchor_a=2, anchor_b=2, distance=1, solver=9)
+"""What every constraint begins with. `klass` points at its pre-step, warm-start, iteration and impulse functions."""
 
 
 def _declared(struct: str, **fields: Any) -> np.dtype:
@@ -94,9 +83,9 @@ def _declared(struct: str, **fields: Any) -> np.dtype:
     return np.dtype({"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size}, align=True)
 
 
-ARRAY = _declared("cpArray", num=np.int32, arr=_POINTER)
+ARRAY = _declared("cpArray", num=np.int32, max=np.int32, arr=_POINTER)
 ARBITER = _declared("cpArbiter", a=_POINTER, b=_POINTER, body_a=_POINTER, count=np.int32, contacts=_POINTER, n=2)
-CONTACT_POINT = _declared("cpContact", r1=2, jnAcc=1)
+CONTACT_POINT = _declared("cpContact", r1=2, jnAcc=1, jtAcc=1)
 HANDLER = _declared("cpCollisionHandler", preSolveFunc=_POINTER, userData=_POINTER)
 CONTACT_POINT_SIZE = CONTACT_POINT.itemsize
 
@@ -131,22 +120,19 @@ def _prototypes() -> np.ndarray:
     lib.cpShapeSetFriction(circle, 7.0)
     segment = lib.cpSegmentShapeNew(body, (1.0, 2.0), (3.0, 2.0), 4.0)
     pivot = lib.cpPivotJointNew2(body, other, (1.0, 2.0), (3.0, 4.0))
-    groove = lib.cpGrooveJointNew(body, other, (1.0, 2.0), (3.0, 2.0), (5.0, 6.0))
-    pin = lib.cpPinJointNew(body, other, (1.0, 2.0), (1.0, 7.0))
+    lib.cpConstraintSetUserData(pivot, ffi.cast("void *", 8))
     lib.cpBodySetVelocity(body, (4.0, 5.0))
     lib.cpBodySetUserData(body, ffi.cast("void *", 9))
     _checked(body, BODY, m=2.0, i=3.0, v=(4.0, 5.0), user_data=9)
+    _checked(pivot, record(**CONSTRAINT_FIELDS), b=address_of(other), collide=1, user_data=8)
     return np.array(
         [
             _checked(circle, CIRCLE, c=(1, 2), r=3, u=7, category=5, mask=6),
             _checked(segment, SEGMENT, a=(1, 2), b=(3, 2), n=(0, -1), r=4),
-            _checked(pivot, PIVOT, b=address_of(other), anchor_a=(1, 2), anchor_b=(3, 4), collide=1),
-            _checked(groove, GROOVE, normal=(0, 1), start=(1, 2), end=(3, 2), anchor_b=(5, 6)),
-            _checked(pin, PIN, anchor_a=(1, 2), anchor_b=(1, 7), distance=5),
         ]
     )
 
 
 PROTOTYPES = _prototypes()
-A_CIRCLE, A_SEGMENT, A_PIVOT, A_GROOVE, A_PIN = range(5)
-SIZES = tuple(dtype.itemsize for dtype in (CIRCLE, SEGMENT, PIVOT, GROOVE, PIN))
+A_CIRCLE, A_SEGMENT = range(2)
+SIZES = CIRCLE.itemsize, SEGMENT.itemsize
