@@ -10,7 +10,7 @@ from keel_gym.compiled.lanes import ALL_LANES, WIDTH
 from keel_gym.engines import protocol as p
 from keel_gym.engines import soft_tables as soft
 from keel_gym.engines.simd.collision.scene import CollisionScene
-from keel_gym.physics.assets.meshes import Meshes
+from keel_gym.physics.assets.meshes import Meshes, make_height_field, make_mesh
 
 Y_UP = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
 _stage = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
@@ -162,7 +162,14 @@ def _geom(model, geom, meshes):
 
 
 def _mesh(model, geom, meshes):
-    raise NotImplementedError
+    index = model.geom_dataid[geom]
+    if model.geom_type[geom] == 1:
+        x, y, top, depth = model.hfield_size[index]
+        rows, columns = model.hfield_nrow[index], model.hfield_ncol[index]
+        heights = model.hfield_data[model.hfield_adr[index] :][: rows * columns].reshape(rows, columns).astype(float)
+        return meshes.add(make_height_field(top * heights[::-1], (2 * x, 2 * y), depth, None))
+    vertices = model.mesh_vert[model.mesh_vertadr[index] :][: model.mesh_vertnum[index]]
+    return meshes.add(make_mesh(vertices @ Y_UP.T, None, None))
 
 
 def difference(ours, theirs, fields=("position", "normal", "tangent", "separation")):

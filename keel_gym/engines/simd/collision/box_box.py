@@ -32,10 +32,11 @@ def _extent(axes: Basis, half: Vec, direction: Vec) -> Real:
 
 
 @routine
-def _face_separations(box: Record, other: Record, offset: Vec) -> Vec:
-    axes, half = other.axes, other.size
+def face_separations(box: Record, other: Record, offset: Vec) -> Vec:
+    """Along each of one shape's axes, between the boxes that bound two shapes' cores."""
+    axes, half = other.axes, other.half
     spans = _extent(axes, half, box.axes[0]), _extent(axes, half, box.axes[1]), _extent(axes, half, box.axes[2])
-    return sub(sub(magnitudes(into_frame(box.axes, offset)), box.size), spans)
+    return sub(sub(magnitudes(into_frame(box.axes, offset)), box.half), spans)
 
 
 @routine
@@ -177,7 +178,7 @@ def box_box(place: int) -> int:
     a, b, mask = work.shapes[work.first], work.shapes[work.second], from_bits(work.lanes)
     center_b = add(b.center, work.shift)
     offset = sub(center_b, a.center)
-    faces_a, faces_b = _face_separations(a, b, offset), _face_separations(b, a, offset)
+    faces_a, faces_b = face_separations(a, b, offset), face_separations(b, a, offset)
     face_a, face_b = largest(faces_a), largest(faces_b)
     apart_a, apart_b = dot(face_a, faces_a), dot(face_b, faces_b)
     mask &= most(apart_a, apart_b) <= work.margin

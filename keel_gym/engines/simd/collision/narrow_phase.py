@@ -57,6 +57,8 @@ def find_soft_points(place: int) -> int:
     sensors, start = first.sensors | second.sensors, work.count
     work.margin = where(from_bits(sensors), 0.0, material.margin + material.gap)
     run(work.collider, place)
+    if work.count > work.capacity:
+        return 0
     for index in range(start, work.count):
         point = work.points[index]
         normal = _finish(work, point, point.position, point.separation)
@@ -90,6 +92,8 @@ def find_rigid_points(place: int) -> int:
     for advance in range(ADVANCES + 1):
         work.count = start
         run(work.collider, place)
+        if work.count > work.capacity:
+            return 0
         closing = -dot(travel, work.direction)
         early = from_bits(work.lanes) & (work.distance > ARRIVED * skin) & (work.distance < closing * (1.0 - time))
         if advance == ADVANCES or not bits(early):

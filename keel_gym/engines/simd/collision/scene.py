@@ -1,8 +1,10 @@
 """What a scene's collision needs: which stages to compile, and each thread's memory."""
 
+import itertools
+
 import numpy as np
 
-from keel_gym.compiled.structs import Memory, table_of
+from keel_gym.compiled.structs import Memory, Stage, table_of
 from keel_gym.engines.protocol import MESH, NO_SHAPE, Tables
 from keel_gym.engines.simd.collision import (
     box_box,
@@ -15,6 +17,7 @@ from keel_gym.engines.simd.collision import (
     rounds,
     stages,
 )
+from keel_gym.engines.simd.collision.convex import distance, hulls, manifolds, pairs, space, terrain
 from keel_gym.engines.simd.collision.records import COLLISION
 from keel_gym.engines.simd.collision.shapes import place_shapes
 from keel_gym.engines.simd.collision.workspace import (
@@ -25,6 +28,7 @@ from keel_gym.engines.simd.collision.workspace import (
     FORM_OF_KIND,
     FORMS,
     HEIGHT_FIELD,
+    HULL,
     MOST_POINTS,
     PLANE,
     SPHERE,
@@ -32,7 +36,7 @@ from keel_gym.engines.simd.collision.workspace import (
     WORK,
 )
 
-_COLLIDERS = {
+_IN_LANES = {
     (PLANE, SPHERE): planes.plane_round,
     (PLANE, CAPSULE): planes.plane_round,
     (PLANE, ELLIPSOID): planes.plane_ellipsoid,
@@ -46,6 +50,13 @@ _COLLIDERS = {
     (CAPSULE, BOX): round_box.capsule_box,
     (BOX, BOX): box_box.box_box,
 }
+_SOLIDS = range(SPHERE, FORMS)
+_COLLIDERS = (
+    dict.fromkeys(itertools.combinations_with_replacement(_SOLIDS, 2), pairs.convex_convex)
+    | dict.fromkeys(itertools.product((HEIGHT_FIELD, SURFACE), _SOLIDS), terrain.terrain_convex)
+    | {(PLANE, HULL): pairs.plane_hull}
+    | _IN_LANES
+)
 _NO_PAIRS = np.zeros((0, 2), np.int64)
 
 
@@ -65,9 +76,18 @@ class CollisionScene:
         self._excluded = np.unique(filters.keys_of(_NO_PAIRS if soft is None else soft.excluded))
         self._joined = np.unique(filters.keys_of(filters.joined_bodies(tables)))
         self._missing = np.zeros(1, np.int64)
-        forms = self._forms_by_slot()
+        forms, hull_meshes = self._survey()
         self._movers = int(np.count_nonzero(forms.any(axis=1) & (self._slots["moving"] != 0)))
-        self._colliders = self._choose_colliders(forms)
+        colliders = self._choose_colliders(forms)
+        self._colliders = np.zeros(FORMS * FORMS, np.int64)
+        for (first, second), collider in colliders.items():
+            self._colliders[first * FORMS + second] = collider.address
+        by_lane = set(colliders.values()) - set(_IN_LANES.values())
+        self._hulls = hulls.lay_out_hulls(tables.geometry, hull_meshes) if by_lane else None
+        self._convex_stages = {}
+        if by_lane - {pairs.plane_hull}:
+            self._convex_stages["find_nearest"] = distance.find_nearest.address
+            self._convex_stages["add_manifold"] = manifolds.add_manifold.address
         self._stages = {
             "place_shapes": place_shapes,
             "mix": materials.mix_rigid if soft is None else materials.mix_soft,
@@ -91,9 +111,11 @@ class CollisionScene:
         material_room = min(pair_room, crowd_room + 1024 * self._room)
         shared = Memory(
             COLLISION, load=stages.load.address, collide=stages.collide.address, poses=slots,
-            points=self.capacity + MOST_POINTS, materials=material_room,
+            points=self.capacity + MOST_POINTS + 1, materials=material_room,
         )  # fmt: skip
         kept = {"grid": grid.new_grid(slots, crowd_room)} if "search_grid" in self._stages else {}
+        if self._hulls is not None:
+            kept["space"] = space.new_space(tables.geometry, self._hulls, self._room, **self._convex_stages)
         work = Memory(
             WORK, **shared.arrays, capacity=self.capacity, planar=tables.planar, shape_table=table_of(tables.shapes),
             meshes=tables.geometry.info, slot_count=slots, slots=self._slots, shapes=slots, active=slots,
@@ -121,8 +143,8 @@ class CollisionScene:
             "explicit_rows": self._explicit_rows,
         }
 
-    def _forms_by_slot(self) -> np.ndarray:
-        """Whether each slot has each form in some world, among the shapes that can touch anything."""
+    def _survey(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of the shapes that can touch anything: whether each slot has each form in some world, and hulls' meshes."""
         shapes = self._tables.shapes
         shapes = shapes if shapes.strides[0] else shapes[:1]
         kinds = shapes["kind"]
@@ -132,16 +154,17 @@ class CollisionScene:
             grids = self._tables.geometry.info["grid"][np.where(kinds == MESH, shapes["mesh"], 0), 0]
             forms[grids != 0] = HEIGHT_FIELD
         used = (kinds != NO_SHAPE) & ((shapes["category"] | shapes["mask"] | self._slots["paired"]) != 0)
-        return np.stack([(used & (forms == form)).any(axis=0) for form in range(FORMS)], axis=1)
+        by_slot = np.stack([(used & (forms == form)).any(axis=0) for form in range(FORMS)], axis=1)
+        return by_slot, np.unique(shapes["mesh"][used & (forms == HULL)])
 
-    def _choose_colliders(self, forms: np.ndarray) -> np.ndarray:
-        """The addresses of the stages for the forms that may meet, by their two forms."""
+    def _choose_colliders(self, forms: np.ndarray) -> dict[tuple[int, int], Stage]:
+        """Those of the forms that may meet."""
         moving, counts = forms[self._slots["moving"] != 0].any(axis=0), forms.sum(axis=0)
-        addresses = np.zeros((FORMS, FORMS), np.int64)
-        for (first, second), collider in _COLLIDERS.items():
-            if (moving[first] or moving[second]) and min(counts[first], counts[second]) > (first == second):
-                addresses[first, second] = collider.address
-        return addresses.ravel()
+        return {
+            (first, second): collider
+            for (first, second), collider in _COLLIDERS.items()
+            if (moving[first] or moving[second]) and min(counts[first], counts[second]) > (first == second)
+        }
 
 
 def _keys(keys: np.ndarray) -> tuple[int, int]:

@@ -1,10 +1,13 @@
 """Shapes in lanes: reading them from the Model, and putting them where their bodies are."""
 
+import math
+
 from keel_gym.compiled.jit import Record, inline
 from keel_gym.compiled.lanes import (
     WIDTH,
     bits,
     choose,
+    from_bits,
     in_lane,
     least,
     magnitudes,
@@ -30,6 +33,7 @@ from keel_gym.engines.simd.collision.workspace import (
     SPHERE,
     SURFACE,
     first_lane,
+    with_vector,
     work_at,
 )
 
@@ -37,27 +41,22 @@ _LEAST_THICKNESS = 0.01  # as a share of reach, so that a line or a sheet has so
 
 
 @inline
-def _with_lane(v: Vec, lane: int, x: float, y: float, z: float) -> Vec:
-    return with_lane(v[0], lane, x), with_lane(v[1], lane, y), with_lane(v[2], lane, z)
-
-
-@inline
 def _measure_meshes(work: Record, shape: Record, lanes: int) -> Vec:
     """Set the form and bounds of the lanes with a mesh. Returns the half-extents of a box with its inertia."""
-    extent = spread = splat(1.0), splat(1.0), splat(1.0)
+    extent, variance = (splat(1.0), splat(1.0), splat(1.0)), nothing()
     ids, concave = whole_number(shape.mesh), bits(share_a_bit(shape.concave, shape.concave))
     for lane in range(WIDTH):
         if lanes >> lane & 1:
             mesh = work.meshes[int(in_lane(ids, lane))]
-            extent = _with_lane(extent, lane, mesh.extent[0], max(mesh.extent[1], mesh.depth), mesh.extent[2])
-            moments = mesh.covariance
-            spread = _with_lane(spread, lane, (3 * moments[0]) ** 0.5, (3 * moments[4]) ** 0.5, (3 * moments[8]) ** 0.5)
+            extent = with_vector(extent, lane, (mesh.extent[0], max(mesh.extent[1], mesh.depth), mesh.extent[2]))
+            variance = with_vector(variance, lane, (mesh.covariance[0], mesh.covariance[4], mesh.covariance[8]))
             if mesh.grid[0]:
                 shape.form = with_lane(shape.form, lane, HEIGHT_FIELD)
             elif concave >> lane & 1 and not work.planar:
                 shape.form = with_lane(shape.form, lane, SURFACE)
     shape.half = magnitudes(times(shape.size, extent))
-    return magnitudes(times(shape.size, spread))
+    spread = math.sqrt(3.0 * variance[0]), math.sqrt(3.0 * variance[1]), math.sqrt(3.0 * variance[2])
+    return choose(from_bits(lanes), magnitudes(times(shape.size, spread)), shape.size)
 
 
 @inline

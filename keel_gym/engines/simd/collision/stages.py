@@ -106,12 +106,12 @@ def collide(place: int) -> int:
             if _lacks(work, work.collider):
                 return NO_ROOM
             run(work.find_points, own)
+            if work.count > work.capacity:
+                return NO_ROOM
             if start < before < work.count:
                 if _lacks(work, work.merge_points):
                     return NO_ROOM
                 work.first = start
                 run(work.merge_points, own)
-            if work.count > work.capacity:
-                return NO_ROOM
             lanes &= ~alike
     return work.count

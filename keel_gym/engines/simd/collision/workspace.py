@@ -3,7 +3,7 @@
 import numpy as np
 
 from keel_gym.compiled.jit import Record, inline
-from keel_gym.compiled.lanes import Mask, bits
+from keel_gym.compiled.lanes import Mask, bits, with_lane
 from keel_gym.compiled.structs import TABLE, Struct, lanes_of
 from keel_gym.compiled.vectors import Real, Vec
 from keel_gym.engines.protocol import MESH_INFO, SHAPE, record
@@ -54,7 +54,7 @@ WORK = Struct(
     joined=KEYS, excluded=KEYS, explicit=KEYS, explicit_rows=[int],
     active=[int], active_count=int, movers_first=[int], mover_count=int, to_place=int,
     candidates=[CANDIDATE], candidate_count=int, candidate_room=int, material_count=int, material_room=int,
-    crowded=int, corners=[CORNER], grid=int, convex=int, missing=[int],
+    crowded=int, corners=[CORNER], grid=int, space=int, missing=[int],
     place_shapes=int, search_grid=int, mix=int, find_points=int, merge_points=int, colliders=[int],
 )  # fmt: skip
 """The first two lines are a collider's task: to add the points within `margin` of shape `first`, and `second` moved by
@@ -76,6 +76,11 @@ def first_lane(lanes: int) -> int:
     while not lanes >> lane & 1:
         lane += 1
     return lane
+
+
+@inline
+def with_vector(v: Vec, lane: int, value: Vec) -> Vec:
+    return with_lane(v[0], lane, value[0]), with_lane(v[1], lane, value[1]), with_lane(v[2], lane, value[2])
 
 
 @inline

@@ -1,0 +1,227 @@
+"""A convex shape on a concave mesh or a height field, one triangle at a time.
+
+A triangle on its own has edges that the surface does not: a shape sliding over flat ground would trip on each. So a
+normal from an edge or a vertex stands only if no triangle that shares it rises along that normal. Otherwise the shape
+touches just the triangle's face.
+"""
+
+from keel_gym.compiled.jit import Record, inline, routine
+from keel_gym.compiled.lanes import WIDTH
+from keel_gym.compiled.structs import Stage, address, run
+from keel_gym.compiled.vectors import Vec, add, add_scaled, dot, length, over, scale, sub, times
+from keel_gym.engines.simd.collision.convex.distance import blend, nearest_weights
+from keel_gym.engines.simd.collision.convex.manifolds import gather_like, thin_out, touch_face, touch_nearest
+from keel_gym.engines.simd.collision.convex.space import add_touch, enter_lane, leave_lane, space_at
+from keel_gym.engines.simd.collision.convex.supports import feature, support, triangle_normal
+from keel_gym.engines.simd.collision.narrow_phase import ADVANCES, ARRIVED
+from keel_gym.engines.simd.collision.workspace import HEIGHT_FIELD, MOST_POINTS, SKIN, SPHERE, work_at
+
+_MOST_TOUCHES = MOST_POINTS // 2  # once thinned out
+
+
+@inline
+def _span(space: Record, axis: Vec) -> tuple[float, float]:
+    """All that b can reach along an axis."""
+    travel = dot(space.travel, axis)
+    padding = space.b.radius + max(space.margin - length(space.travel), 0.0)
+    low, high = dot(support(space, space.b, scale(axis, -1.0)), axis), dot(support(space, space.b, axis), axis)
+    return low + min(travel, 0.0) - padding, high + max(travel, 0.0) + padding
+
+
+@inline
+def _note_near(space: Record, p: Vec, q: Vec, r: Vec) -> None:
+    if space.near_count < space.near_room:
+        space.near[space.near_count] = p, q, r
+    space.near_count += 1
+
+
+@inline
+def _search_tree(space: Record, mesh: Record, low: Vec, high: Vec) -> None:
+    stretch, index = space.a.size, mesh.surface_root
+    middle, half = over(scale(add(low, high), 0.5), stretch), over(scale(sub(high, low), 0.5), stretch)
+    while index < space.nodes[mesh.surface_root].skip:
+        node, inside = space.nodes[index], True
+        for axis in range(3):
+            inside &= node.low[axis] - abs(half[axis]) <= middle[axis] <= node.high[axis] + abs(half[axis])
+        index = index + 1 if inside else node.skip
+        for triangle in range(node.first, node.first + node.count * inside):
+            p, q, r = space.triangles[triangle]
+            _note_near(space, times(p, stretch), times(q, stretch), times(r, stretch))
+
+
+@inline
+def _cells(low: float, high: float, step: float, count: int) -> tuple[int, int]:
+    first, last = low / step + 0.5 * count, high / step + 0.5 * count
+    first, last = min(first, last), max(first, last)
+    if not (last >= 0.0 and first <= count):
+        return 0, 0
+    return int(max(first, 0.0)), int(min(last + 1.0, count))
+
+
+@inline
+def _search_grid(space: Record, mesh: Record, low: Vec, high: Vec) -> None:
+    """Rows run from +Z, and each cell is cut from its first corner to its last."""
+    stretch, rows, columns = space.a.size, mesh.grid[0] - 1, mesh.grid[1] - 1
+    step_x, step_z = 2.0 * mesh.extent[0] * stretch[0] / columns, -2.0 * mesh.extent[2] * stretch[2] / rows
+    first_column, end_column = _cells(low[0], high[0], step_x, columns)
+    first_row, end_row = _cells(low[2], high[2], step_z, rows)
+    for row in range(first_row, end_row):
+        heights = space.heights + (mesh.first_height + row * (columns + 1))
+        z, next_z = (row - 0.5 * rows) * step_z, (row + 1 - 0.5 * rows) * step_z
+        for column in range(first_column, end_column):
+            x, next_x = (column - 0.5 * columns) * step_x, (column + 1 - 0.5 * columns) * step_x
+            p, q = (x, heights[column] * stretch[1], z), (next_x, heights[column + 1] * stretch[1], z)
+            r = next_x, heights[column + columns + 2] * stretch[1], next_z
+            s = x, heights[column + columns + 1] * stretch[1], next_z
+            if max(p[1], r[1], s[1]) >= low[1]:
+                _note_near(space, p, r, s)
+            if max(p[1], q[1], r[1]) >= low[1]:
+                _note_near(space, p, q, r)
+    space.a.size = 0.0, -mesh.depth * stretch[1], 0.0
+
+
+@inline
+def _is_exposed(space: Record, own: int) -> bool:
+    """Whether the nearest points' normal is one of the whole surface."""
+    p, q, r = space.a.axes
+    flat = (1.0, 0.0, 1.0) if space.a.form == HEIGHT_FIELD else (1.0, 1.0, 1.0)  # a prism's wall counts as its top edge
+    point = space.on_a
+    weights = nearest_weights(times(sub(p, point), flat), times(sub(q, point), flat), times(sub(r, point), flat))
+    on_p, on_q, on_r = weights[0] > 1e-6, weights[1] > 1e-6, weights[2] > 1e-6
+    if on_p and on_q and on_r:
+        return True
+    start, end = p if on_p else q if on_q else r, r if on_r else q if on_q else p
+    for index in range(space.near_count):
+        u, v, w = corners = space.near[index]
+        if index != own and (start == u or start == v or start == w) and (end == u or end == v or end == w):
+            for corner in corners:
+                arm = sub(corner, start)
+                if corner != end and dot(arm, space.normal) > 1e-4 * length(arm):
+                    return False
+    return True
+
+
+@inline
+def _find_nearest(space: Record, outward: Vec) -> None:
+    p, q, r = space.a.axes
+    center = space.b.center
+    if space.b.form == SPHERE and dot(sub(center, p), outward) > 1e-6 * space.thickness:
+        space.on_a = blend(p, q, r, nearest_weights(sub(p, center), sub(q, center), sub(r, center)))
+        space.distance = length(sub(center, space.on_a))
+        space.normal = scale(sub(center, space.on_a), 1.0 / space.distance)
+    else:
+        run(space.find_nearest, address(space))
+
+
+@inline
+def _outward(space: Record) -> Vec:
+    """The triangle's normal: up for a height field, and else to the side that b is on."""
+    normal = triangle_normal(space.a.axes)
+    side = normal[1] if space.a.form == HEIGHT_FIELD else dot(normal, sub(space.b.center, space.a.axes[0]))
+    return scale(normal, -1.0) if side < 0.0 else normal
+
+
+@inline
+def _touch_hidden(space: Record, outward: Vec, plane_separation: float) -> None:
+    """b's touches on a triangle whose nearest edge or vertex the surface hides."""
+    b, start, separation = space.b, space.touch_count, space.distance - space.b.radius
+    space.reference[0], space.reference[1], space.reference[2] = space.a.axes
+    count, _ = feature(space, b, scale(outward, -1.0), space.incident)
+    least = touch_face(space, 3, outward, count, True)
+    if space.a.form != HEIGHT_FIELD:
+        if least < min(separation, 0.0) - 0.5 * space.thickness:  # it reaches round the triangle, not through it
+            space.touch_count = start
+    elif space.soft and space.touch_count == start and count == 1:
+        # MuJoCo keeps such a point unless it is faint, and turns it to the face's normal.
+        fit = dot(space.normal, outward)
+        if fit > 0.0 and separation - space.margin < 0.125 * (plane_separation - space.margin):
+            on_b = add_scaled(space.on_a, space.normal, separation)
+            add_touch(space, add_scaled(on_b, outward, -0.5 * separation * fit), outward, separation * fit)
+    space.touch_count = thin_out(space, start, space.touch_count)
+
+
+@inline
+def _touch_triangle(space: Record, index: int) -> None:
+    """Under the rigid law each triangle has its own time of impact, since b may rest on one as it flies at another."""
+    a, b, center, start, time = space.a, space.b, space.b.center, space.touch_count, 0.0
+    a.axes = p, q, r = space.near[index]
+    a.center, outward = scale(add(add(p, q), r), 1.0 / 3.0), _outward(space)
+    plane_separation = dot(sub(support(space, b, scale(outward, -1.0)), p), outward) - b.radius
+    if not plane_separation <= space.margin:
+        return
+    for advance in range(ADVANCES + 1):
+        _find_nearest(space, outward)
+        separation, closing = space.distance - b.radius, -dot(space.travel, space.normal)
+        if advance == ADVANCES or not ARRIVED * SKIN * space.thickness < separation < closing * (1.0 - time):
+            break
+        time += separation / closing
+        b.center = add_scaled(center, space.travel, time)
+    if separation <= space.margin:
+        if not _is_exposed(space, index):
+            _touch_hidden(space, outward, plane_separation)
+        elif b.form == SPHERE:
+            touch_nearest(space)
+        else:
+            run(space.add_manifold, address(space))
+    for each in range(start, space.touch_count if time > 0.0 else start):
+        touch = space.touches[each]
+        ahead = max(-dot(space.travel, touch.normal), 0.0) * time
+        touch.position = add_scaled(add_scaled(touch.position, space.travel, -time), touch.normal, -0.5 * ahead)
+        touch.separation += ahead
+    b.center = center
+
+
+@routine
+def _thin_out_patches(space: Record) -> None:
+    """Keep a few touches for each normal, the deepest patch first."""
+    start, total, space.touch_count = 0, space.touch_count, 0
+    while start < total and space.touch_count < _MOST_TOUCHES:
+        end = gather_like(space, start, total)
+        for index in range(start, thin_out(space, start, end)):
+            touch = space.touches[index]
+            add_touch(space, touch.position, touch.normal, touch.separation)
+        start = end
+
+
+@inline
+def _drop_twins(space: Record, start: int) -> None:
+    """Forget the touches from `start` on that another triangle has given already."""
+    total, space.touch_count = space.touch_count, start
+    for index in range(start, total):
+        touch, fresh = space.touches[index], True
+        for earlier in range(start):
+            gap = sub(space.touches[earlier].position, touch.position)
+            fresh &= dot(gap, gap) > 1e-8 * space.thickness * space.thickness
+        if fresh:
+            add_touch(space, touch.position, touch.normal, touch.separation)
+
+
+@Stage
+def terrain_convex(place: int) -> int:
+    work = work_at(place)
+    space, start = space_at(work.space), work.count
+    for lane in range(WIDTH):
+        if not work.lanes >> lane & 1:
+            continue
+        if not enter_lane(work, lane):
+            break
+        mesh, space.near_count = work.meshes[space.a.mesh], 0
+        x, y, z = _span(space, (1.0, 0.0, 0.0)), _span(space, (0.0, 1.0, 0.0)), _span(space, (0.0, 0.0, 1.0))
+        if space.a.form == HEIGHT_FIELD:
+            _search_grid(space, mesh, (x[0], y[0], z[0]), (x[1], y[1], z[1]))
+        else:
+            _search_tree(space, mesh, (x[0], y[0], z[0]), (x[1], y[1], z[1]))
+        if space.near_count > space.near_room:
+            work.count = work.capacity + 1
+            break
+        for index in range(space.near_count):
+            before = space.touch_count
+            _touch_triangle(space, index)
+            if space.soft:
+                _drop_twins(space, before)
+            if space.touch_count > space.touch_room:
+                _thin_out_patches(space)
+        if space.touch_count > (MOST_POINTS if space.soft and space.a.form == HEIGHT_FIELD else 1):
+            _thin_out_patches(space)
+        leave_lane(work, lane, start)
+    return 0
