@@ -59,7 +59,7 @@ class Rig:
 
     def collide(self, lanes=ALL_LANES):
         """Each lane's points."""
-        fields, poses = self.memory.fields, self.memory.arrays["poses"]
+        fields, poses = self.memory.fields, self.memory.arrays["poses"][:-1]
         fields["first"], fields["count"], fields["lanes"], fields["substep"] = 0, WIDTH, lanes, self.substep
         poses["position"], poses["velocity"] = self.position.transpose(1, 2, 0), self.velocity.transpose(1, 2, 0)
         poses["angular_velocity"], poses["dynamic"] = self.spin.transpose(1, 2, 0), self.moving[:, None]

@@ -1,11 +1,33 @@
 """The rigid law's points, the broad phase, and the independence of lanes."""
 
+import itertools
+
 import numpy as np
 import pytest
 from collision_rig import WIDTH, Rig, box, capsule, shape, sphere
 from scipy.spatial.transform import Rotation
 
 from keel_gym.engines import protocol as p
+from keel_gym.physics.assets.meshes import Meshes, make_height_field, make_mesh
+
+MESHES = Meshes()
+
+
+def mesh(made, **fields):
+    return shape(p.MESH, (1, 1, 1), mesh=MESHES.add(made), **fields)
+
+
+def sheet(heights):
+    """The same ground as a height field and as a mesh."""
+    field = make_height_field(heights, (4, 4), None, None)
+    return [mesh(field), mesh(make_mesh(field.vertices, field.faces, None), concave=1)]
+
+
+FLAT, FINE = sheet(np.zeros((5, 5))), sheet(np.zeros((81, 81)))
+ROUGH = sheet(np.random.default_rng(0).uniform(-0.1, 0.1, (17, 17)))
+CUBE = mesh(make_mesh(np.array(list(itertools.product((-0.1, 0.1), repeat=3))), None, None))
+CYLINDER, ELLIPSOID = shape(p.CYLINDER, (0.1, 0.1, 0.1)), shape(p.ELLIPSOID, (0.15, 0.1, 0.12))
+SOLIDS = [box(0.1, 0.1, 0.1), sphere(0.1), capsule(0.1, 0.0001), CUBE, CYLINDER, ELLIPSOID]
 
 
 def closes(rig, points):
@@ -58,16 +80,60 @@ def test_a_sensor_feels_what_passes_through_it_within_a_substep(bullet):
     assert [points.sensed.any() for points in rig.collide()] == [False] + [True] * 6 + [False]
 
 
-@pytest.mark.parametrize("slider", [box(0.1, 0.1, 0.1), sphere(0.1), capsule(0.1, 0.0001)])
+@pytest.mark.parametrize("slider", SOLIDS)
+@pytest.mark.parametrize("ground", [box(0.5, 0.25, 1, offset=(0.5, -0.25, 0)), *FLAT, *FINE])
 @pytest.mark.parametrize("speed", [0.01, 3.0])
-def test_the_next_flush_tile_does_not_stop_what_slides_onto_it(slider, speed):
-    rig = Rig([box(0.5, 0.25, 1, offset=(0.5, -0.25, 0)), slider], static=1)
+def test_a_flush_tile_or_triangle_does_not_stop_what_slides_onto_it(slider, ground, speed):
+    rig = Rig([ground, slider], static=1, meshes=MESHES)
     rig.position[:, 1, 1], rig.velocity[:, 1, 0] = 0.0998, speed
     rig.rotation[:, 1] = Rotation.from_rotvec((1e-4, 0.02, -2e-4)).as_matrix()
     for start in np.arange(-0.13, 0.02, 0.004):
         rig.position[:, 1, 0] = start + np.arange(WIDTH) * 0.0005
         for points in rig.collide():
             assert (points.normal[closes(rig, points), 0] > -1e-3).all()
+            assert ground["kind"] == p.BOX or -3e-4 < points.separation.min() < -1e-4
+
+
+@pytest.mark.parametrize("solid", [box(0.1, 0.1, 0.1), CUBE, CYLINDER])
+@pytest.mark.parametrize("ground", [shape(p.PLANE), box(2, 1, 2, offset=(0, -1, 0)), *FLAT, *FINE])
+def test_a_flat_foot_is_held_all_round(ground, solid):
+    rig, rng = Rig([ground, solid], static=1, meshes=MESHES), np.random.default_rng(0)
+    rig.position[:, 1] = rng.uniform(-0.15, 0.15, (WIDTH, 3)) * (1, 0, 1) + (0, 0.1, 0)
+    rig.rotation[1:, 1] = Rotation.from_rotvec(rng.normal(0, (1e-4, 1, 1e-4), (WIDTH - 1, 3))).as_matrix()
+    around = np.array([(np.cos(angle), 0, np.sin(angle)) for angle in np.linspace(0, 6.3, 30)])
+    for center, points in zip(rig.position[:, 1], rig.collide()):
+        assert ((points.position - center) @ around.T).max(axis=0).min() > 0.05 and len(points.pairs) <= 8
+        assert np.allclose(points.normal, (0, 1, 0), atol=1e-3) and np.abs(points.separation).max() < 1e-4
+
+
+@pytest.mark.parametrize("solid", SOLIDS)
+@pytest.mark.parametrize("ground", [*FINE, box(2, 0.001, 2)])
+def test_a_fast_shape_is_stopped_by_a_sheet_unless_it_misses_the_edge(ground, solid):
+    rig = Rig([ground, solid], static=1, meshes=MESHES, substep=0.01)
+    aims = np.array([-1.0, 0.013, 0.5, 1.99, 2.05, 2.4, 2.45, 2.5])
+    rig.position[:, 1, 0], rig.position[:, 1, 1], rig.velocity[:, 1] = aims - 0.2, 0.5, (50, -100, 0)
+    for aim, points in zip(aims, rig.collide()):
+        assert closes(rig, points).any() == (aim < 2.3)
+        if aim < 1.9:
+            assert np.allclose(points.normal, (0, 1, 0), atol=1e-3) and abs(points.separation.min() - 0.4) < 2e-3
+
+
+def test_a_mesh_has_two_sides_and_a_height_field_is_solid():
+    for ground, side, separation in zip(FLAT, (1, -1), (-0.15, -0.05)):
+        rig = Rig([ground, sphere(0.1)], static=1, meshes=MESHES)
+        rig.position[:, 1] = 0.03, -0.05, 0.4
+        points = rig.collide()[0]
+        assert np.allclose(points.normal, [(0, side, 0)]) and np.allclose(points.separation, [separation])
+
+
+def test_a_cube_is_as_deep_as_a_hull_as_it_is_as_a_box():
+    rigs = [Rig([box(0.1, 0.2, 0.05), cube], static=1, meshes=MESHES) for cube in (CUBE, box(0.1, 0.1, 0.1))]
+    for seed in range(30):
+        for rig in rigs:
+            scatter(rig, np.random.default_rng(seed), 0.12)
+            rig.velocity[:] = rig.spin[:] = 0
+        for hull, exact in zip(*(rig.collide() for rig in rigs)):
+            assert abs(hull.separation.min(initial=0) - exact.separation.min(initial=0)) < 0.01
 
 
 def scatter(rig, rng, spread):
@@ -79,11 +145,10 @@ def scatter(rig, rng, spread):
 
 def assert_lanes_are_independent(choices, slots, spread, prepare=scatter, **tables):
     rng = np.random.default_rng(0)
-    shapes = np.array(choices)[rng.integers(len(choices), size=(WIDTH, slots))]
-    rig = Rig(shapes, **tables)
+    rig = Rig(np.array(choices)[rng.integers(len(choices), size=(WIDTH, slots))], **tables)
     prepare(rig, rng, spread)
     for lane, points in enumerate(rig.collide()):
-        alone = Rig(shapes[lane], **tables)
+        alone = Rig(rig.tables.shapes[lane], **tables)
         for name in ("position", "velocity", "spin", "rotation"):
             getattr(alone, name)[:] = getattr(rig, name)[lane]
         expected = alone.collide(1)[0]
@@ -103,6 +168,15 @@ def test_a_lane_does_not_depend_on_its_neighbours(slots, spread):
         shape(p.NO_SHAPE),
     ]
     assert_lanes_are_independent(choices, slots, spread, static=2)
+
+
+@pytest.mark.parametrize("ground", ROUGH)
+def test_nor_does_a_lane_of_hulls_on_rough_ground(ground):
+    def lay_out(rig, rng, spread):
+        scatter(rig, rng, spread)
+        rig.tables.shapes[:, 0] = ground
+
+    assert_lanes_are_independent(SOLIDS, 8, 0.2, lay_out, static=1, meshes=MESHES)
 
 
 @pytest.mark.parametrize("alike", [False, True])

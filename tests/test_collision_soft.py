@@ -16,12 +16,27 @@ SIZES = {
 EVERYTHING = ("position", "normal", "tangent", "separation", "friction", "softness", "margin", "dimensions")
 
 
+def numbers(array):
+    return " ".join(map(str, np.ravel(array)))
+
+
+_rng, _angles = np.random.default_rng(3), np.repeat(np.arange(8) * np.pi / 4, 2)
+ASSETS = f"""<option ccd_iterations="100" ccd_tolerance="1e-9"/><asset>
+  <mesh name="rock" vertex="{numbers(_rng.normal(0, 0.08, 120))}"/>
+  <mesh name="drum" vertex="{numbers(np.c_[0.1 * np.cos(_angles), 0.13 * np.sin(_angles), [-0.07, 0.07] * 8])}"/>
+  <mesh name="egg" builtin="sphere" params="4" scale=".1 .12 .15"/>
+  <hfield name="hills" nrow="12" ncol="14" size=".5 .45 .03 1" elevation="{numbers(_rng.random(168))}"/></asset>"""
+GEOMS = {kind: f'type="{kind}" size="{size}"' for kind, size in SIZES.items()}
+GEOMS |= {name: f'type="mesh" mesh="{name}"' for name in ("rock", "drum", "egg")}
+GEOMS |= {"hills": 'type="hfield" hfield="hills"', "foot": 'size=".023"'}
+
+
 def two_shapes(first, second, extra=""):
-    geoms = [f'<geom type="{kind}" size="{SIZES[kind]}" {extra}/>' for kind in (first, second)]
+    geoms = [f"<geom {GEOMS[kind]} {extra}/>" for kind in (first, second)]
     return MujocoRig(
         mujoco.MjModel.from_xml_string(
-            f'<mujoco><worldbody><body euler="10 25 40">{geoms[0]}</body><body><freejoint/>{geoms[1]}</body>'
-            "</worldbody></mujoco>"
+            f'<mujoco>{ASSETS}<worldbody><body euler="10 25 40">{geoms[0]}</body>'
+            f"<body><freejoint/>{geoms[1]}</body></worldbody></mujoco>"
         )
     )
 
@@ -56,6 +71,37 @@ def test_aligned_primitives_touch_as_in_mujoco(kinds):
         qpos[:, 3:] = rig.model.body_quat[1]
         for ours, theirs in rig.compare(qpos):
             assert difference(ours, theirs, ("position", "normal", "separation")) < 1e-9
+
+
+def back_out(rig, qpos, rng):
+    """Move the free shape of each pose until it is only a little way in."""
+    for pose in qpos:
+        for _ in range(4):
+            rig.data.qpos = pose
+            mujoco.mj_kinematics(rig.model, rig.data)
+            mujoco.mj_collision(rig.model, rig.data)
+            deepest = min(rig.data.contact, key=lambda contact: contact.dist, default=None)
+            if deepest is not None and deepest.dist < -0.008:
+                pose[:3] += deepest.frame[:3] * np.diff(deepest.geom) * (-deepest.dist - rng.uniform(0, 0.008))
+    return qpos
+
+
+@pytest.mark.parametrize(
+    ("kinds", "share"),
+    [
+        ("plane rock", 0.99), ("plane drum", 0.9), ("plane egg", 0.99), ("sphere rock", 0.99), ("capsule drum", 0.97),
+        ("box rock", 0.97), ("drum drum", 0.97), ("rock egg", 0.85), ("box cylinder", 0.95), ("capsule cylinder", 0.99),
+        ("cylinder cylinder", 0.95), ("ellipsoid box", 0.99), ("hills foot", 0.9),
+    ],
+)  # fmt: skip
+def test_other_shapes_are_as_deep_as_in_mujoco_and_mostly_touch_at_its_points(kinds, share):
+    rig, rng = two_shapes(*kinds.split()), np.random.default_rng(0)
+    results = [each for _ in range(40) for each in rig.compare(back_out(rig, random_poses(rng), rng))]
+    depths = np.array([[-each.separation.min(initial=0) for each in both] for both in results])
+    shallow = (depths[:, 1] > 0) & (depths[:, 1] < 0.008)
+    errors = np.array([difference(*both, ("position", "normal", "separation")) for both in results])
+    assert shallow.sum() > 50 and np.abs(np.diff(depths))[shallow | (depths[:, 1] == 0)].max() < 3e-4
+    assert np.mean(errors[shallow] < 2e-3) >= share
 
 
 @pytest.mark.parametrize("name", ["half_cheetah", "ant", "humanoid"])

@@ -62,9 +62,9 @@ def _clip(start: Real, step: Real, half: Real, first: Real, last: Real) -> tuple
 
 @inline
 def _keep_outermost(work: Record, valid: Mask, point: Vec, s: Real, t: Real) -> None:
-    """Keep the farthest point toward each of four corners, so that a place among them names it from step to step."""
-    scores = s + 0.9 * t, t - 0.9 * s, -s - 0.9 * t, 0.9 * s - t
-    for index in range(4):
+    """Keep the farthest point toward each of four corners, so that its place names it, and then the deepest."""
+    scores = s + 0.9 * t, t - 0.9 * s, -s - 0.9 * t, 0.9 * s - t, -point[2]
+    for index in range(5):
         corner = work.corners[index]
         better = valid & (scores[index] > corner.score)
         corner.point, corner.score = choose(better, point, corner.point), where(better, scores[index], corner.score)
@@ -85,7 +85,7 @@ def _keep_if_new(work: Record, valid: Mask, point: Vec, tolerance: Real) -> None
 def _overlap_corners(work: Record, mask: Mask, half: Vec, middle: Vec, u: Vec, v: Vec, smaller: Mask) -> None:
     """Fill `work.corners` from the overlap of |x|, |y| <= half with middle + s u + t v, for s and t in [-1, 1].
 
-    The last coordinate is the separation. The soft law keeps every corner, and the rigid law four.
+    The last coordinate is the separation. The soft law keeps every corner, and the rigid law at most five.
     """
     inverse, per_x, per_y = 1.0 / (u[0] * v[1] - u[1] * v[0]), 1.0 / half[0], 1.0 / half[1]
     whole = (
@@ -123,7 +123,7 @@ def _overlap_corners(work: Record, mask: Mask, half: Vec, middle: Vec, u: Vec, v
 @inline
 def _face_points(work: Record, mask: Mask, of_b: Mask, face: Vec) -> None:
     """The reference face is b's in the lanes of `of_b`, and else a's."""
-    a, b, count = work.shapes[work.first], work.shapes[work.second], CORNERS if work.soft else 4
+    a, b, count = work.shapes[work.first], work.shapes[work.second], CORNERS if work.soft else 5
     center_b = add(b.center, work.shift)
     center, other_center = choose(of_b, center_b, a.center), choose(of_b, a.center, center_b)
     frame, half = _face_frame(of_b, b, a, face)
@@ -142,7 +142,7 @@ def _face_points(work: Record, mask: Mask, of_b: Mask, face: Vec) -> None:
         used = work.corners[index].score > -FAR
         for earlier in range(0 if work.soft else index):
             twin = work.corners[earlier].point
-            used &= ~((twin[0] == x) & (twin[1] == y))
+            used &= separation < twin[2] - work.slop if index == 4 else ~((twin[0] == x) & (twin[1] == y))
         if bits(used):
             position = add(center, from_frame(frame, (x, y, 0.5 * separation)))
             add_point(work, index, used, position, work.direction, separation)

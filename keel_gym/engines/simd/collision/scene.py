@@ -13,6 +13,7 @@ from keel_gym.engines.simd.collision import (
     materials,
     narrow_phase,
     planes,
+    polygons,
     round_box,
     rounds,
     stages,
@@ -57,6 +58,11 @@ _COLLIDERS = (
     | {(PLANE, HULL): pairs.plane_hull}
     | _IN_LANES
 )
+_PLANAR = {
+    (SPHERE, SPHERE): rounds.round_round,
+    (SPHERE, HULL): polygons.circle_polygon,
+    (HULL, HULL): polygons.polygon_polygon,
+}
 _NO_PAIRS = np.zeros((0, 2), np.int64)
 
 
@@ -82,7 +88,7 @@ class CollisionScene:
         self._colliders = np.zeros(FORMS * FORMS, np.int64)
         for (first, second), collider in colliders.items():
             self._colliders[first * FORMS + second] = collider.address
-        by_lane = set(colliders.values()) - set(_IN_LANES.values())
+        by_lane = set(colliders.values()) - {*_IN_LANES.values(), *_PLANAR.values()}
         self._hulls = hulls.lay_out_hulls(tables.geometry, hull_meshes) if by_lane else None
         self._convex_stages = {}
         if by_lane - {pairs.plane_hull}:
@@ -93,6 +99,8 @@ class CollisionScene:
             "mix": materials.mix_rigid if soft is None else materials.mix_soft,
             "find_points": narrow_phase.find_rigid_points if soft is None else narrow_phase.find_soft_points,
         }
+        if tables.planar:
+            self._stages["read_outlines"] = polygons.read_outlines
         if self._movers > stages.CROWD:
             self._stages["search_grid"] = grid.search_grid
         if (forms.sum(axis=1) > 1).any():
@@ -110,7 +118,7 @@ class CollisionScene:
         pair_room = max(min(int(self._slots["moving"].sum()), stages.CROWD) * slots, crowd_room)
         material_room = min(pair_room, crowd_room + 1024 * self._room)
         shared = Memory(
-            COLLISION, load=stages.load.address, collide=stages.collide.address, poses=slots,
+            COLLISION, load=stages.load.address, collide=stages.collide.address, poses=slots + 1,
             points=self.capacity + MOST_POINTS + 1, materials=material_room,
         )  # fmt: skip
         kept = {"grid": grid.new_grid(slots, crowd_room)} if "search_grid" in self._stages else {}
@@ -123,11 +131,16 @@ class CollisionScene:
             corners=box_box.CORNERS, missing=self._missing, colliders=self._colliders,
             joined=_keys(self._joined), excluded=_keys(self._excluded), explicit=_keys(self._explicit),
             **{name: each.address for name, each in (self._stages | kept).items()},
-            **({} if soft is None else self._soft_fields()),
+            **({} if soft is None else self._soft_fields()), **(self._planar_fields() if tables.planar else {}),
         )  # fmt: skip
         work.fields["shared"], shared.fields["own"] = shared.address, work.address
         shared.keeps = self, work, kept, tables.shapes, soft  # type: ignore[attr-defined]
         return shared
+
+    def _planar_fields(self) -> dict[str, object]:
+        geometry = self._tables.geometry
+        corners = int(geometry.info["points"][geometry.info["planar"] != 0].max(initial=4))
+        return {"edges": corners * len(self._slots), "spare_edges": corners + 3, "polygon_corners": geometry.points}
 
     def _soft_fields(self) -> dict[str, object]:
         soft = self._tables.soft
@@ -149,7 +162,9 @@ class CollisionScene:
         shapes = shapes if shapes.strides[0] else shapes[:1]
         kinds = shapes["kind"]
         forms = np.array(FORM_OF_KIND)[kinds]
-        if not self._tables.planar:
+        if self._tables.planar:
+            forms[forms > SPHERE] = HULL
+        else:
             forms[(kinds == MESH) & (shapes["concave"] != 0)] = SURFACE
             grids = self._tables.geometry.info["grid"][np.where(kinds == MESH, shapes["mesh"], 0), 0]
             forms[grids != 0] = HEIGHT_FIELD
@@ -162,7 +177,7 @@ class CollisionScene:
         moving, counts = forms[self._slots["moving"] != 0].any(axis=0), forms.sum(axis=0)
         return {
             (first, second): collider
-            for (first, second), collider in _COLLIDERS.items()
+            for (first, second), collider in (_PLANAR if self._tables.planar else _COLLIDERS).items()
             if (moving[first] or moving[second]) and min(counts[first], counts[second]) > (first == second)
         }
 

@@ -38,6 +38,7 @@ from keel_gym.engines.simd.collision.workspace import (
 )
 
 _LEAST_THICKNESS = 0.01  # as a share of reach, so that a line or a sheet has some
+_FIXED_THICKNESS = 0.25  # the same for what cannot be pushed: a thin wall or floor need not tighten tolerances
 
 
 @inline
@@ -76,7 +77,7 @@ def read_shape(work: Record, slot: int) -> bool:
     shape.half = core = shape.size
     if bits(shape.form == HULL):
         core = _measure_meshes(work, shape, bits(shape.form == HULL))
-    form = shape.form
+    shape.form = form = where(shape.form > SPHERE, HULL, shape.form) if work.planar else shape.form
     only = in_lane(form, first_lane(shape.present))
     shape.only_form = -1 if shape.present & ~bits(form == only) else int(only)
     shape.axes_used = 0 if shape.only_form == SPHERE else 1 if shape.only_form == CAPSULE else 3
@@ -86,6 +87,8 @@ def read_shape(work: Record, slot: int) -> bool:
     narrowest = least(least(core[0], core[1]), splat(FAR) if work.planar else core[2]) + shape.radius
     shape.thickness = where(form < SPHERE, FAR, most(narrowest, _LEAST_THICKNESS * shape.swing))
     shape.padding = where(form < SPHERE, 0.0, SKIN * shape.thickness)
+    bulk = where(work.poses[shape.body].dynamic > 0.0, 0.0, _FIXED_THICKNESS * shape.swing)
+    shape.thickness = most(shape.thickness, bulk)
     if work.soft:
         soft = work.soft_shapes[slot]
         load_lanes(work.soft_table, first, count, slot, soft)

@@ -32,6 +32,8 @@ def load(place: int) -> int:
             work.active_count += 1
             work.mover_count += work.slots[slot].moving
     _read_explicit_pairs(work)
+    if work.planar:
+        run(work.read_outlines, own)
     movers, still = 0, work.mover_count
     for index in range(work.active_count):
         slot = work.active[index]

@@ -1,6 +1,9 @@
 """The collision stage's private memory, and how a collider reports its points."""
 
+from typing import Any
+
 import numpy as np
+from numba import types
 
 from keel_gym.compiled.jit import Record, inline
 from keel_gym.compiled.lanes import Mask, bits, with_lane
@@ -12,17 +15,29 @@ from keel_gym.engines.soft_tables import PAIR, SOFT_SHAPE
 
 FORMS = 9
 PLANE, HEIGHT_FIELD, SURFACE, SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX, HULL = range(FORMS)
-"""A form is a kind of shape as colliders see it. A collider's first shape has the lower one."""
+"""A form is a kind of shape as colliders see it. A collider's first shape has the lower one. 2D has only SPHERE and
+HULL: circles and polygons."""
 
 FORM_OF_KIND = (SPHERE, BOX, CAPSULE, HULL, PLANE, CYLINDER, ELLIPSOID)
 FAR = 1e30
 SKIN = 0.04  # the rigid law looks this far beyond what can close, as a share of thickness
 MOST_POINTS = 64  # of one pair in one lane
 
+
+class _Floats(Struct):
+    """A field of plain floats, which compiled code sees as a tuple."""
+
+    def __init__(self, kind: Any, *shape: int) -> None:
+        self.type, self.dtype = kind, np.dtype((float, shape))
+
+
+VEC = _Floats(types.UniTuple(types.float64, 3), 3)
+THREE_VECS = _Floats(types.UniTuple(VEC.type, 3), 3, 3)
+
 PLACED_SHAPE = Struct(
     **lanes_of(SHAPE), form=1, half=3, local_axes=9, thickness=1, swing=1, padding=1,
     center=3, axes=9, low=3, high=3, velocity=3, angular_velocity=3,
-    body=int, present=int, sensors=int, only_form=int, axes_used=int, has_plane=int,
+    body=int, present=int, sensors=int, only_form=int, axes_used=int, has_plane=int, first_edge=int, edge_count=int,
 )  # fmt: skip
 """A row of the shape table, what follows from it, and where it stands.
 
@@ -43,6 +58,8 @@ CANDIDATE = Struct(a=int, b=int, lanes=int, explicit=int, material=int)
 """A pair that the filter lets touch in `lanes`. Its material is -1 until it has first been near."""
 
 CORNER = Struct(point=3, score=1)
+EDGE = Struct(start=2, end=2, normal=2, separation=1)
+"""Of a 2D outline, counter-clockwise. `separation` is for the pair at hand."""
 
 WORK = Struct(
     margin=1, slop=1, shift=3, travel=3, distance=1, direction=3,
@@ -55,6 +72,7 @@ WORK = Struct(
     active=[int], active_count=int, movers_first=[int], mover_count=int, to_place=int,
     candidates=[CANDIDATE], candidate_count=int, candidate_room=int, material_count=int, material_room=int,
     crowded=int, corners=[CORNER], grid=int, space=int, missing=[int],
+    edges=[EDGE], spare_edges=[EDGE], polygon_corners=[VEC], read_outlines=int,
     place_shapes=int, search_grid=int, mix=int, find_points=int, merge_points=int, colliders=[int],
 )  # fmt: skip
 """The first two lines are a collider's task: to add the points within `margin` of shape `first`, and `second` moved by

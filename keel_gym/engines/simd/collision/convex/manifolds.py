@@ -5,7 +5,7 @@ from keel_gym.compiled.structs import Stage
 from keel_gym.compiled.vectors import ZERO, Vec, add_scaled, cross, dot, from_frame, length, scale, sub, unit
 from keel_gym.engines.simd.collision.convex.space import add_touch, space_at
 from keel_gym.engines.simd.collision.convex.supports import feature
-from keel_gym.engines.simd.collision.workspace import CAPSULE, FAR, SPHERE
+from keel_gym.engines.simd.collision.workspace import CAPSULE, CYLINDER, FAR, SPHERE, SURFACE
 
 # MuJoCo's bounds, both about five degrees: on the cosine between two faces, and the sine of an edge over a face.
 _FACING, _LEVEL = 0.996, 0.0888
@@ -172,7 +172,8 @@ def add_manifold(place: int) -> int:
             sides, outward = feature(space, a if of_a else b, face_a if of_a else face_b, space.reference)
             count, _ = feature(space, b if of_a else a, scale(outward, -1.0), space.incident)
             if space.soft and not facing and count > 1:
-                count = _level_edge(space.incident, count, outward)
+                rim = count > 2 and (b if of_a else a).form == CYLINDER
+                count = 0 if rim else _level_edge(space.incident, count, outward)
             least = touch_face(space, sides, outward, count, of_a)
             for index in range(start, space.touch_count if space.soft and facing else start):
                 touch = space.touches[index]  # MuJoCo measures from a's face, but along b's normal
@@ -181,7 +182,8 @@ def add_manifold(place: int) -> int:
                 touch.position = add_scaled(on_a, touch.normal, 0.5 * touch.separation)
         elif count_a == 2 and count_b == 2 and not space.soft:
             least = _touch_alongside(space)
-    space.touch_count = thin_out(space, start, space.touch_count)
+    if space.soft or a.form > SURFACE:  # the rigid law thins out those of all triangles together
+        space.touch_count = thin_out(space, start, space.touch_count)
     missed = least - (space.distance - a.radius - b.radius) > 1e-3 * space.thickness
     if least == FAR or (missed and not space.soft):
         touch_nearest(space)

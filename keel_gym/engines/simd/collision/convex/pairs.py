@@ -61,6 +61,8 @@ def _slides_onto_a_box(space: Record) -> bool:
                 continue
             lowest = support(space, other, scale(outward, -1.0))
             if abs(dot(sub(lowest, box.center), outward) - box.size[axis] - other.radius) < space.slop:
+                if fit < 0.5:  # only their edges meet
+                    return True
                 sides, _ = feature(space, box, outward, space.reference)
                 count, _ = feature(space, other, scale(outward, -1.0), space.incident)
                 touch_face(space, sides, outward, count, side == 1)

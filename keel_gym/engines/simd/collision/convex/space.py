@@ -1,7 +1,6 @@
 """One lane's pair of shapes in plain floats, the memory to collide them in, and the way back into lanes."""
 
 import numpy as np
-from numba import types
 
 from keel_gym.compiled.jit import Record, inline, routine
 from keel_gym.compiled.lanes import in_lane, whole_number, with_lane
@@ -9,22 +8,12 @@ from keel_gym.compiled.structs import Memory, Struct
 from keel_gym.compiled.vectors import Basis, Vec, add, from_frame, into_frame, sub
 from keel_gym.engines.protocol import BVH_NODE, Geometry
 from keel_gym.engines.simd.collision.convex.hulls import FACE, HULL_INFO, VERTEX, Hulls
-from keel_gym.engines.simd.collision.workspace import CAPSULE, HULL, MOST_POINTS, SPHERE, with_vector
+from keel_gym.engines.simd.collision.workspace import CAPSULE, HULL, MOST_POINTS, SPHERE, THREE_VECS, VEC, with_vector
 
 MOST_SUPPORTS = 68  # the vertices of an expanding polytope
 MOST_FACETS = 4 * MOST_SUPPORTS
 _MOST_TRIANGLES = 1 << 15  # near one shape, for each unit of room
 
-
-class _Floats(Struct):
-    """A field of plain floats, which compiled code sees as a tuple."""
-
-    def __init__(self, kind: types.UniTuple, *shape: int) -> None:
-        self.type, self.dtype = kind, np.dtype((float, shape))
-
-
-VEC = _Floats(types.UniTuple(types.float64, 3), 3)
-THREE_VECS = _Floats(types.UniTuple(VEC.type, 3), 3, 3)
 
 CONVEX = Struct(center=VEC, axes=THREE_VECS, size=VEC, radius=float, form=int, mesh=int, vertex=int)
 """A core, grown by `radius`. `vertex` is a hull's last support. A SURFACE here is one triangle, with its corners in

@@ -17,6 +17,8 @@ from keel_gym.engines.simd.collision.narrow_phase import ADVANCES, ARRIVED
 from keel_gym.engines.simd.collision.workspace import HEIGHT_FIELD, MOST_POINTS, SKIN, SPHERE, work_at
 
 _MOST_TOUCHES = MOST_POINTS // 2  # once thinned out
+_EXPOSED, _HIDDEN_EDGE, _HIDDEN_VERTEX = range(3)
+_FAINT = 0.14  # a depth, as a share of that under the triangle's whole plane
 
 
 @inline
@@ -81,15 +83,15 @@ def _search_grid(space: Record, mesh: Record, low: Vec, high: Vec) -> None:
 
 
 @inline
-def _is_exposed(space: Record, own: int) -> bool:
-    """Whether the nearest points' normal is one of the whole surface."""
+def _exposure(space: Record, own: int) -> int:
+    """Whether the nearest points' normal is one of the whole surface, and if not, what it comes from."""
     p, q, r = space.a.axes
     flat = (1.0, 0.0, 1.0) if space.a.form == HEIGHT_FIELD else (1.0, 1.0, 1.0)  # a prism's wall counts as its top edge
     point = space.on_a
     weights = nearest_weights(times(sub(p, point), flat), times(sub(q, point), flat), times(sub(r, point), flat))
     on_p, on_q, on_r = weights[0] > 1e-6, weights[1] > 1e-6, weights[2] > 1e-6
     if on_p and on_q and on_r:
-        return True
+        return _EXPOSED
     start, end = p if on_p else q if on_q else r, r if on_r else q if on_q else p
     for index in range(space.near_count):
         u, v, w = corners = space.near[index]
@@ -97,8 +99,8 @@ def _is_exposed(space: Record, own: int) -> bool:
             for corner in corners:
                 arm = sub(corner, start)
                 if corner != end and dot(arm, space.normal) > 1e-4 * length(arm):
-                    return False
-    return True
+                    return _HIDDEN_VERTEX if start == end else _HIDDEN_EDGE
+    return _EXPOSED
 
 
 @inline
@@ -122,22 +124,14 @@ def _outward(space: Record) -> Vec:
 
 
 @inline
-def _touch_hidden(space: Record, outward: Vec, plane_separation: float) -> None:
+def _touch_face_alone(space: Record, outward: Vec) -> None:
     """b's touches on a triangle whose nearest edge or vertex the surface hides."""
     b, start, separation = space.b, space.touch_count, space.distance - space.b.radius
     space.reference[0], space.reference[1], space.reference[2] = space.a.axes
     count, _ = feature(space, b, scale(outward, -1.0), space.incident)
     least = touch_face(space, 3, outward, count, True)
-    if space.a.form != HEIGHT_FIELD:
-        if least < min(separation, 0.0) - 0.5 * space.thickness:  # it reaches round the triangle, not through it
-            space.touch_count = start
-    elif space.soft and space.touch_count == start and count == 1:
-        # MuJoCo keeps such a point unless it is faint, and turns it to the face's normal.
-        fit = dot(space.normal, outward)
-        if fit > 0.0 and separation - space.margin < 0.125 * (plane_separation - space.margin):
-            on_b = add_scaled(space.on_a, space.normal, separation)
-            add_touch(space, add_scaled(on_b, outward, -0.5 * separation * fit), outward, separation * fit)
-    space.touch_count = thin_out(space, start, space.touch_count)
+    if space.a.form != HEIGHT_FIELD and least < min(separation, 0.0) - 0.5 * space.thickness:
+        space.touch_count = start  # it reaches round the triangle, not through it
 
 
 @inline
@@ -156,9 +150,14 @@ def _touch_triangle(space: Record, index: int) -> None:
             break
         time += separation / closing
         b.center = add_scaled(center, space.travel, time)
-    if separation <= space.margin:
-        if not _is_exposed(space, index):
-            _touch_hidden(space, outward, plane_separation)
+    if separation <= space.margin and (time == 0.0 or closing > 0.0):  # else it has gone by
+        exposure, fit = _exposure(space, index), dot(space.normal, outward)
+        if exposure != _EXPOSED and not (space.soft and a.form == HEIGHT_FIELD and fit > 0.1):
+            _touch_face_alone(space, outward)
+        elif exposure != _EXPOSED:  # MuJoCo turns an edge's touch to the face's normal, unless it is faint
+            if exposure == _HIDDEN_EDGE and separation - space.margin < _FAINT * (plane_separation - space.margin):
+                on_b = add_scaled(space.on_a, space.normal, separation)
+                add_touch(space, add_scaled(on_b, outward, -0.5 * separation * fit), outward, separation * fit)
         elif b.form == SPHERE:
             touch_nearest(space)
         else:
