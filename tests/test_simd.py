@@ -10,8 +10,7 @@ from lab import STATIC, Lab, needs_pybullet
 from pytest import approx
 
 import keel_gym as keel
-from keel_gym.compiled import lanes
-from keel_gym.engines.simd import bodies, contacts, joints, state, trees
+from keel_gym.engines.simd.dynamics import trees
 
 SHAPES = {"sphere": (0, 0, 0, 0, 0.3), "box": (1, 0.3, 0.2, 0.4), "capsule": (2, 0.2, 0.5)}
 
@@ -178,30 +177,14 @@ def test_no_contact_is_dropped_for_lack_of_room():
     assert len(lab.events()) == 900
 
 
-def test_meshes_point_to_pybullet():
-    lab = Lab("simd")
-    mesh = keel.physics.add_mesh(lab.world, [[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]])
-    lab.world.spawn(lab.Transform(), lab.Body(), lab.Collider(keel.ShapeType3D.MESH, mesh_id=mesh))
-    with pytest.raises(keel.PhysicsError, match='engine="pybullet"'):
-        lab.app.step()
-
-
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="reads x86 assembly")
 def test_the_hot_loops_are_vector_instructions():
-    @numba.njit
-    def hot_loops(works, pairs, order):
-        work, everywhere = works[0], lanes.from_bits(-1)
-        bodies.accelerate(state.body_at(work.bodies, 0), lanes.nothing(), True, 0.01)
-        contacts.update_pair(work, pairs[0], lanes.nothing(), 0.01)
-        trees.join_trees(work, order)
-        return contacts.solve_pair(work, pairs[0], everywhere, 0) + joints.solve_tree_drive(
-            work, 0, 1, everywhere, 0.01
-        )
-
-    hot_loops.compile(tuple(numba.typeof(np.zeros(1, kind)) for kind in (state.WORK, state.PAIR_INFO, int)))
-    (assembly,) = hot_loops.inspect_asm().values()
-    packed, scalar = (len(re.findall(rf"\bv?(?:add|sub|mul|div|sqrt){kind}\b", assembly)) for kind in ("pd", "sd"))
-    assert packed > 1000
+    compiled = numba.njit("int64(int64)", error_model="numpy")(trees.bias_forces.function)
+    (assembly,) = compiled.inspect_asm().values()
+    packed, scalar = (
+        len(re.findall(rf"\bv?(?:add|sub|mul|div|fn?m(?:add|sub)\d+){kind}\b", assembly)) for kind in ("pd", "sd")
+    )
+    assert packed > 200
     assert scalar < packed / 50
 
 

@@ -18,7 +18,7 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from keel_gym.compiled.jit import callback, inline, intrinsic, routine
-from keel_gym.compiled.lanes import BYTES, LANES, WIDTH, StructType, gather, gather_one
+from keel_gym.compiled.lanes import BYTES, LANES, WIDTH, StructType, gather, gather_one, scatter
 
 
 class PointerType(types.Type):
@@ -121,6 +121,14 @@ def address(typing_context: Any, thing: Any) -> Any:
     return types.int64(thing), lambda context, builder, signature, args: builder.ptrtoint(args[0], cgutils.intp_t)
 
 
+@intrinsic
+def pointer_to(typing_context: Any, struct: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], cgutils.voidptr_t)
+
+    return PointerType(struct, struct.size)(struct), generate
+
+
 def lanes_of(dtype: np.dtype) -> dict[str, int]:
     """A table's fields as fields of lanes. A struct that begins with them is filled by `load_lanes`."""
     return {name: dtype[name].itemsize // 8 for name in dtype.names or ()}
@@ -159,25 +167,48 @@ def load_lanes(table: Any, first: int, count: int, row: int, target: Any) -> Non
     transpose(row_address(table, first, row), table.stride, count, table.row_size // 8, address(target))
 
 
+@routine
+def transpose_back(source: int, words: int, lanes: int, target: int, stride: int) -> None:
+    """Copy words of lanes to the records of the lanes that have a bit in `lanes`."""
+    values = lanes_at(source)
+    if words < 4:
+        for lane in range(WIDTH):
+            for word in range(words if lanes >> lane & 1 else 0):
+                floats_at(target + lane * stride)[word] = floats_at(source)[word * WIDTH + lane] + 0.0
+        return
+    for start in range(0, words, 4):
+        start = min(start, words - 4)
+        four = values[start], values[start + 1], values[start + 2], values[start + 3]
+        scatter(target + 8 * start, stride, lanes, four)
+
+
 class Memory:
     """One zeroed struct, and the arrays that it points at.
 
-    Give each pointer a length for a new array, or an existing array; give other fields their values. `arrays` has the
-    arrays by name, and `fields` is the struct itself.
+    Give each pointer a length for a new array, or an existing array; give other fields their values, which for a
+    struct may be its `Memory`. `arrays` has the arrays by name, and `fields` is the struct itself.
     """
 
     def __init__(self, struct: Struct, **values: Any) -> None:
         own = _aligned(1, struct.dtype)
+        self._own = own
         self.address, self.fields, self.arrays = own.ctypes.data, own[0], dict[str, np.ndarray]()
+        self.parts = {name: value for name, value in values.items() if isinstance(value, Memory)}
         for name, value in values.items():
             kind = struct.fields[name]
-            if isinstance(kind, list):
+            if isinstance(value, Memory):
+                value = value.address if isinstance(kind, list) else value.fields
+            elif isinstance(kind, list):
                 item = _describe(kind[0])[1]
                 if not isinstance(value, np.ndarray):
                     value = _aligned(value, item)
                 assert value.dtype == item.base and value.flags.c_contiguous, name
                 self.arrays[name], value = value, value.ctypes.data
             self.fields[name] = value
+
+    def view(self, name: str) -> memoryview:
+        """One plain field, as an array of one that is quick to read and write."""
+        return self._own[name].data
 
 
 def _aligned(count: int, dtype: np.dtype) -> np.ndarray:
@@ -195,11 +226,11 @@ class Stage:
     """
 
     def __init__(self, function: Callable[[int], int]) -> None:
-        self._function, self.__doc__ = function, function.__doc__
+        self.function, self.__doc__ = function, function.__doc__
 
     @functools.cached_property
     def _compiled(self) -> Any:
-        return callback(types.int64(types.int64), error_model="numpy", _nrt=False)(self._function)
+        return callback(types.int64(types.int64), error_model="numpy", _nrt=False)(self.function)
 
     @property
     def address(self) -> int:

@@ -6,15 +6,15 @@ from typing import Any
 from keel_gym.errors import suggest
 
 ENGINES = {
-    "pymunk": (2, "keel_gym.engines.munk.engine", "MunkEngine"),
-    "pybullet": (3, "keel_gym.engines.bullet.engine", "BulletEngine"),
-    "simd": (3, "keel_gym.engines.simd.engine", "SimdEngine"),
+    "pymunk": ((2,), "keel_gym.engines.munk.engine", "MunkEngine"),
+    "pybullet": ((3,), "keel_gym.engines.bullet.engine", "BulletEngine"),
+    "simd": ((2, 3), "keel_gym.engines.simd.engine", "SimdEngine"),
 }
 
 
 def engine_names(dimensions: int) -> tuple[str, ...]:
     """The engines for 2D or 3D, the default first."""
-    return tuple(name for name, entry in ENGINES.items() if entry[0] == dimensions)
+    return tuple(name for name, entry in ENGINES.items() if dimensions in entry[0])
 
 
 def engine_class(name: str, dimensions: int) -> Any:

@@ -107,11 +107,12 @@ def setup_physics_2d(
     gravity_x: float = 0.0,
     gravity_y: float = -980.0,
     *,
+    engine: str = "pymunk",
     workers: int | None = None,
     substeps: int | None = None,
 ) -> Physics2D:
     """Add 2D physics to an app or a world. A second call returns the same bridge."""
-    return attach(Physics2D, app, (gravity_x, gravity_y), None, workers, substeps)
+    return attach(Physics2D, app, (gravity_x, gravity_y), engine, workers, substeps)
 
 
 def setup_physics_3d(

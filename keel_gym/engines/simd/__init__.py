@@ -1,1 +1,1 @@
-"""A 3D rigid-body engine that steps sixteen worlds at once, one in each lane of a vector."""
+"""A rigid-body engine in joint coordinates that steps a block of worlds at once, one in each lane of a vector."""

@@ -1,0 +1,1 @@
+"""Constraint rows for contacts and joints, and the two solvers for their forces."""

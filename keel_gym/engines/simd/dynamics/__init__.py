@@ -1,0 +1,1 @@
+"""The stages that need no constraints: kinematics, smooth dynamics and integration."""
