@@ -61,7 +61,7 @@ def true_separation(rig, lane):
     return (-distance if inside else distance) - rig.tables.shapes["radius"].sum()
 
 
-@pytest.mark.parametrize("pair", itertools.combinations_with_replacement(SHAPES, 2))
+@pytest.mark.parametrize("pair", list(itertools.combinations_with_replacement(SHAPES, 2)))
 def test_shapes_overlap_by_their_true_depth(pair):
     rig, rng, touches = planar(list(pair)), np.random.default_rng(0), 0
     for _ in range(20):

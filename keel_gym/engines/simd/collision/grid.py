@@ -11,6 +11,7 @@ import numpy as np
 from keel_gym.compiled.jit import Record, inline, routine
 from keel_gym.compiled.lanes import WIDTH, from_bits, lowest, most, where
 from keel_gym.compiled.structs import Memory, Stage, Struct
+from keel_gym.compiled.vectors import sub, vec
 from keel_gym.engines.protocol import record
 from keel_gym.engines.simd.collision.filters import consider_pair
 from keel_gym.engines.simd.collision.workspace import FAR, work_at
@@ -23,9 +24,9 @@ BOUNDS = record(low=3, high=3, cell=(np.int64, 3))
 LINK = Struct(item=int, following=int)
 GRID = Struct(
     bounds=[BOUNDS], buckets=[int], bucket_count=int, entries=[LINK],
-    partners=[int], found=[LINK], found_count=int, found_room=int,
+    lower=[int], higher=[int], found=[LINK], found_count=int, found_room=int,
 )  # fmt: skip
-"""Each bucket heads a list of `entries`, and each slot's `partners` a sorted list of `found` higher slots."""
+"""Each bucket heads a list of `entries`. Each slot heads lists in `found` of the lower and higher slots near it."""
 
 grid_at = GRID.at
 
@@ -33,27 +34,17 @@ grid_at = GRID.at
 def new_grid(slots: int, pair_room: int) -> Memory:
     buckets = 1 << (4 * slots).bit_length()
     return Memory(
-        GRID, bounds=slots, buckets=buckets, bucket_count=buckets, entries=_MOST_CELLS * slots, partners=slots,
-        found=pair_room, found_room=pair_room,
+        GRID, bounds=slots, buckets=buckets, bucket_count=buckets, entries=_MOST_CELLS * slots, lower=slots,
+        higher=slots, found=WIDTH * pair_room, found_room=WIDTH * pair_room,
     )  # fmt: skip
 
 
-@routine
+@inline
 def _note_pair(grid: Record, one: int, other: int) -> None:
-    a, b = min(one, other), max(one, other)
-    before, link = _END, grid.partners[a]
-    while link != _END and grid.found[link].item < b:
-        before, link = link, grid.found[link].following
-    if link != _END and grid.found[link].item == b:
-        return
-    index = grid.found_count
-    grid.found_count += 1
+    index, b = grid.found_count, max(one, other)
     if index < grid.found_room:
-        grid.found[index].item, grid.found[index].following = b, link
-        if before == _END:
-            grid.partners[a] = index
-        else:
-            grid.found[before].following = index
+        grid.found[index].item, grid.found[index].following, grid.lower[b] = min(one, other), grid.lower[b], index
+    grid.found_count += 1
 
 
 @inline
@@ -64,20 +55,29 @@ def _overlap(a: Record, b: Record) -> bool:
 
 
 @routine
-def _bound(work: Record, grid: Record, lanes: int) -> float:
-    """Bound each shape over some lanes. Returns the typical width of those that move: the geometric mean."""
-    total, count = 0.0, 0
+def _bound(work: Record, grid: Record, lanes: int) -> None:
+    """Bound each shape over some lanes."""
     for index in range(work.active_count):
-        slot = work.movers_first[index]
-        shape, bounds, width = work.shapes[slot], grid.bounds[slot], 0.0
+        shape, bounds = work.shapes[work.active[index]], grid.bounds[work.active[index]]
         mask = from_bits(lanes & shape.present)
         for axis in range(3):
             bounds.low[axis] = lowest(where(mask, shape.low[axis], FAR))
             bounds.high[axis] = -lowest(where(mask, -shape.high[axis], FAR))
-            width = max(width, bounds.high[axis] - bounds.low[axis])
-        if index < work.mover_count and 0.0 < width < FAR:
-            total, count = total + math.log(width), count + 1
-    return math.exp(total / max(count, 1))
+
+
+@inline
+def _typical_widths(work: Record, grid: Record, lanes: int) -> tuple[float, float]:
+    """Geometric means over what moves: of a shape's width in one lane, and of its present bounds'."""
+    alone = together = 0.0
+    count = 0
+    for index in range(work.mover_count):
+        shape, bounds = work.shapes[work.movers_first[index]], grid.bounds[work.movers_first[index]]
+        x, y, z = sub(shape.high, shape.low)
+        own = lowest(where(from_bits(lanes & shape.present), most(most(x, y), z), FAR))
+        joint = max(sub(vec(bounds.high), vec(bounds.low)))
+        if 0.0 < own <= joint < FAR:
+            alone, together, count = alone + math.log(own), together + math.log(joint), count + 1
+    return math.exp(alone / max(count, 1)), math.exp(together / max(count, 1))
 
 
 @routine
@@ -134,23 +134,29 @@ def search_grid(place: int) -> int:
     grid, lanes = grid_at(work.grid), work.shared[0].lanes
     grid.found_count = work.candidate_count = work.material_count = 0
     for index in range(work.active_count):
-        grid.partners[work.active[index]] = _END
-    together, alone = _bound(work, grid, lanes), 0.0
-    for index in range(work.mover_count):
-        shape = work.shapes[work.movers_first[index]]
-        widths = most(most(shape.high[0] - shape.low[0], shape.high[1] - shape.low[1]), shape.high[2] - shape.low[2])
-        alone += min(lowest(where(from_bits(lanes & shape.present), widths, FAR)), together)
-    if together * work.mover_count <= 2.5 * alone:  # the worlds are much alike
+        grid.lower[work.active[index]] = grid.higher[work.active[index]] = _END
+    _bound(work, grid, lanes)
+    alone, together = _typical_widths(work, grid, lanes)
+    if together <= 2.2 * alone:  # the worlds are much alike
         _search(work, grid, together)
     else:
         for lane in range(WIDTH):
             if lanes >> lane & 1:
-                _search(work, grid, _bound(work, grid, 1 << lane))
+                _bound(work, grid, 1 << lane)
+                _search(work, grid, alone)
     if grid.found_count > grid.found_room:
         return -1
+    for index in range(work.active_count - 1, -1, -1):  # a radix sort: move each link to its lower slot's list
+        b = work.active[index]
+        link = grid.lower[b]
+        while link != _END:
+            found, moved = grid.found[link], link
+            a, link = found.item, found.following
+            if grid.higher[a] == _END or grid.found[grid.higher[a]].item != b:
+                found.item, found.following, grid.higher[a] = b, grid.higher[a], moved
     for index in range(work.active_count):
         a = work.active[index]
-        link = grid.partners[a]
+        link = grid.higher[a]
         while link != _END:
             consider_pair(work, a, grid.found[link].item)
             link = grid.found[link].following

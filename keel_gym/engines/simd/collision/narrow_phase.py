@@ -25,6 +25,8 @@ def _default_tangent(normal: Vec) -> Vec:
     by_y = abs(normal[2]) < 0.5
     along = where(by_y, -normal[2], normal[1])
     axis = splat(0.0), where(by_y, 0.0, 1.0), where(by_y, -1.0, 0.0)
+    if not bits(abs(along) > 0.0):
+        return axis
     return scale(add_scaled(axis, normal, -along), 1.0 / math.sqrt(1.0 - along * along))
 
 
@@ -83,10 +85,15 @@ def find_rigid_points(place: int) -> int:
     skin = SKIN * work.materials[work.material].thickness
     # The pair's motion is that of the smaller shape, as the larger sees it.
     small_second = second.swing + second.radius <= first.swing + first.radius
-    center = choose(small_second, second.center, first.center)
-    work.travel = travel = scale(sub(_velocity_at(second, center), _velocity_at(first, center)), substep)
-    spin = sub(second.angular_velocity, first.angular_velocity)
-    work.margin = skin + length(travel) + length(spin) * where(small_second, second.swing, first.swing) * substep
+    velocity, swing = sub(second.velocity, first.velocity), splat(0.0)
+    if first.turning | second.turning:
+        arm = sub(second.center, first.center)
+        velocity = sub(velocity, cross(choose(small_second, first.angular_velocity, second.angular_velocity), arm))
+        swing = length(sub(second.angular_velocity, first.angular_velocity)) * where(
+            small_second, second.swing, first.swing
+        )
+    work.travel = travel = scale(velocity, substep)
+    work.margin = skin + (length(velocity) + swing) * substep
     work.slop, work.shift, work.distance = where(from_bits(sensors), 0.0, 0.5 * skin), nothing(), splat(0.0)
     time = splat(0.0)  # in substeps
     for advance in range(ADVANCES + 1):
@@ -110,8 +117,10 @@ def find_rigid_points(place: int) -> int:
         point = work.points[index]
         half = 0.5 * point.separation
         position = add_scaled(point.position, point.normal, where(on_second, half, -half))
-        position = choose(on_second, sub(position, work.shift), position)
-        separation = point.separation + most(-dot(travel, point.normal), 0.0) * time
+        separation = point.separation
+        if advance:
+            position = choose(on_second, sub(position, work.shift), position)
+            separation += most(-dot(travel, point.normal), 0.0) * time
         sensed = point.lanes & sensors
         if sensed:
             speed = dot(sub(_velocity_at(second, position), _velocity_at(first, position)), point.normal)

@@ -245,6 +245,8 @@ def polygon_polygon(place: int) -> int:
         apart = math.sqrt(_dot(arm, arm))
         mask &= ~(cornered & _skims(work, travel, face, arm[1], distance - radii))
         distance, normal = where(cornered, apart, distance), _choose(cornered, (arm[0] / apart, arm[1] / apart), normal)
+    astray = (distance < 0.0) & ~wanted & ~cornered  # the lean may pick an edge that the deepest corner is just past
+    cornered, tip = cornered | astray, _choose(astray, _choose(p[0] < q[0], p, q), tip)
     outward = _out_of(face, normal)
     x, y = _out_of(axis, outward)
     work.distance, work.direction = where(mask, distance - radii, 0.0), (sense * x, sense * y, splat(0.0))

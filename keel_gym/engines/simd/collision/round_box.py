@@ -38,13 +38,25 @@ def _outside(point: Vec, half: Vec) -> Vec:
 
 
 @inline
+def _step(x: Real, size: Real) -> Real:
+    return where(x >= size, 1.0, where(x <= -size, -1.0, 0.0))
+
+
+@inline
 def _sphere_normal(work: Record, mask: Mask, center: Vec) -> tuple[Vec, Real]:
     """The way out of the box for a sphere's centre, and its signed distance."""
     box, radius = work.shapes[work.second], work.shapes[work.first].radius
     outside = _outside(center, box.size)
-    distance, clear = length(outside), magnitudes(outside)
-    normal, height = scale(outside, 1.0 / distance), most(most(clear[0], clear[1]), clear[2])
-    inside, skimming = mask & (distance <= 1e-15), mask & (height < distance) & (abs(height - radius) < work.slop)
+    clear = magnitudes(outside)
+    distance = height = most(most(clear[0], clear[1]), clear[2])
+    normal = _step(outside[0], height), _step(outside[1], height), _step(outside[2], height)
+    at_edge, inside, skimming = mask & (clear[0] + clear[1] + clear[2] > height), mask & (height == 0.0), from_bits(0)
+    if bits(at_edge):
+        distance = where(at_edge, length(outside), height)
+        normal, skimming = (
+            choose(at_edge, scale(outside, 1.0 / distance), normal),
+            at_edge & (abs(height - radius) < work.slop),
+        )
     if bits(inside | skimming):
         clearance = sub(magnitudes(center), box.size)
         face = largest(clearance)

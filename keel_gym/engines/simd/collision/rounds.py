@@ -3,7 +3,7 @@
 import math
 
 from keel_gym.compiled.jit import Record, inline, routine
-from keel_gym.compiled.lanes import Mask, bits, choose, clamp, from_bits, most, sign, tangents, where
+from keel_gym.compiled.lanes import Mask, bits, choose, clamp, from_bits, most, sign, splat, tangents, where
 from keel_gym.compiled.structs import Stage
 from keel_gym.compiled.vectors import Real, Vec, add, add_scaled, cross, dot, length, scale, sub
 from keel_gym.engines.simd.collision.workspace import CAPSULE, add_point, work_at
@@ -55,16 +55,22 @@ def round_round(place: int) -> int:
     a, b, mask = work.shapes[work.first], work.shapes[work.second], from_bits(work.lanes)
     center_b = add(b.center, work.shift)
     axis_a, axis_b, half_a, half_b = a.axes[1], b.axes[1], a.size[1], b.size[1]
-    on_a, on_b, parallel = a.center, center_b, from_bits(0)
-    if work.lanes & bits(a.form == CAPSULE):
+    on_a, on_b, parallel, rods = a.center, center_b, from_bits(0), work.lanes & bits(a.form == CAPSULE)
+    if rods:
         on_a, on_b = between_segments(a.center, axis_a, half_a, center_b, axis_b, half_b)
+    elif work.lanes & bits(b.form == CAPSULE):
+        on_b = nearest_on(center_b, axis_b, half_b, a.center)
+    gap, limit = sub(on_b, on_a), a.radius + b.radius + work.margin
+    mask &= dot(gap, gap) <= limit * limit
+    if not bits(mask):
+        work.distance = splat(0.0)
+        return 0
+    if rods:
         across = cross(axis_a, axis_b)
         if work.soft:
             parallel = mask & (dot(across, across) * (half_a * half_b) * (half_a * half_b) < 1e-15)
         else:
             parallel = mask & (dot(across, across) < 0.02)
-    elif work.lanes & bits(b.form == CAPSULE):
-        on_b = nearest_on(center_b, axis_b, half_b, a.center)
     ends = on_a, on_a
     if bits(parallel):
         ends = (
@@ -72,7 +78,7 @@ def round_round(place: int) -> int:
             nearest_on(a.center, axis_a, half_a, add_scaled(center_b, axis_b, half_b)),
         )
         parallel &= length(sub(ends[1], ends[0])) > 1e-9 * half_a
-    work.distance = _touch(work, 0, mask & ~parallel if work.soft else mask, on_a, on_b)
+    work.distance = where(mask, _touch(work, 0, mask & ~parallel if work.soft else mask, on_a, on_b), 0.0)
     for end in range(2 if bits(parallel) else 0):
         _touch(work, 1 + end, parallel, ends[end], nearest_on(center_b, axis_b, half_b, ends[end]))
     return 0

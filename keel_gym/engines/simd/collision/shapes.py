@@ -8,6 +8,7 @@ from keel_gym.compiled.lanes import (
     bits,
     choose,
     from_bits,
+    gather_one,
     in_lane,
     least,
     magnitudes,
@@ -19,8 +20,9 @@ from keel_gym.compiled.lanes import (
     whole_number,
     with_lane,
 )
-from keel_gym.compiled.structs import Stage, load_lanes
+from keel_gym.compiled.structs import Stage, load_lanes, row_address
 from keel_gym.compiled.vectors import Vec, add, add_scaled, basis, cross, dot, from_frame, length, scale, sub, times
+from keel_gym.engines.protocol import SHAPE, offset_of
 from keel_gym.engines.simd.collision.workspace import (
     CAPSULE,
     CYLINDER,
@@ -37,6 +39,7 @@ from keel_gym.engines.simd.collision.workspace import (
     work_at,
 )
 
+_KIND, _CATEGORY, _MASK = (offset_of(SHAPE, name) for name in ("kind", "category", "mask"))
 _LEAST_THICKNESS = 0.01  # as a share of reach, so that a line or a sheet has some
 _FIXED_THICKNESS = 0.25  # the same for what cannot be pushed: a thin wall or floor need not tighten tolerances
 
@@ -64,13 +67,15 @@ def _measure_meshes(work: Record, shape: Record, lanes: int) -> Vec:
 def read_shape(work: Record, slot: int) -> bool:
     """Fill a slot's shape from the tables, and say whether it can touch anything in any lane."""
     shape, first, count = work.shapes[slot], work.shared[0].first, work.shared[0].count
-    load_lanes(work.shape_table, first, count, slot, shape)
-    kind = whole_number(shape.kind)
+    row, stride = row_address(work.shape_table, first, slot), work.shape_table.stride
+    kind = whole_number(gather_one(row + _KIND, stride, count))
     shape.present = bits(kind >= 0.0)
-    if not work.slots[slot].paired:
-        shape.present &= bits(share_a_bit(shape.category, shape.category) | share_a_bit(shape.mask, shape.mask))
+    if shape.present and not work.slots[slot].paired:
+        category, mask = gather_one(row + _CATEGORY, stride, count), gather_one(row + _MASK, stride, count)
+        shape.present &= bits(share_a_bit(category, category) | share_a_bit(mask, mask))
     if not shape.present:
         return False
+    load_lanes(work.shape_table, first, count, slot, shape)
     shape.form = splat(-1.0)
     for each in range(len(FORM_OF_KIND)):
         shape.form = where(kind == each, FORM_OF_KIND[each], shape.form)
@@ -83,6 +88,8 @@ def read_shape(work: Record, slot: int) -> bool:
     shape.axes_used = 0 if shape.only_form == SPHERE else 1 if shape.only_form == CAPSULE else 3
     shape.has_plane, shape.sensors = bits(form == PLANE), bits(share_a_bit(shape.sensor, shape.sensor))
     shape.body, shape.local_axes = work.slots[slot].body, basis(shape.rotation)
+    shape.off_center = bits(dot(shape.offset, shape.offset) > 0.0)
+    shape.angular_velocity, shape.turning = nothing(), 0
     shape.swing = where(form == PLANE, FAR, length(shape.half))
     narrowest = least(least(core[0], core[1]), splat(FAR) if work.planar else core[2]) + shape.radius
     shape.thickness = where(form < SPHERE, FAR, most(narrowest, _LEAST_THICKNESS * shape.swing))
@@ -104,8 +111,11 @@ def place_shapes(place: int) -> int:
     for index in range(work.to_place):
         shape = work.shapes[work.movers_first[index]]
         pose = work.poses[shape.body]
-        arm, padding = from_frame(pose.axes, shape.offset), shape.radius + shape.padding
-        shape.center = center = add(pose.position, arm)
+        center, arm, padding = pose.position, nothing(), shape.radius + shape.padding
+        if shape.off_center:
+            arm = from_frame(pose.axes, shape.offset)
+            center = add(center, arm)
+        shape.center = center
         half, axis = (padding, padding, padding), nothing()
         if shape.axes_used:
             axis = from_frame(pose.axes, shape.local_axes[1])
@@ -123,14 +133,13 @@ def place_shapes(place: int) -> int:
             high = choose(plane, (splat(FAR), where(level, high[1] + 1e-6, FAR), splat(FAR)), high)
         if not work.soft:
             spin = pose.angular_velocity
-            shape.velocity = add(pose.velocity, cross(spin, arm))
+            shape.velocity = add(pose.velocity, cross(spin, arm)) if shape.off_center else pose.velocity
             travel, swept = scale(shape.velocity, substep), splat(0.0)
             if shape.axes_used:
                 axial = where((shape.form == CAPSULE) | (shape.form == CYLINDER), dot(spin, axis), 0.0)
                 spin = choose(shape.form == SPHERE, nothing(), add_scaled(spin, axis, -axial))
                 shape.angular_velocity, swept = spin, least(length(spin) * substep, 2.0) * shape.swing
-            else:
-                shape.angular_velocity = nothing()
+                shape.turning = bits(dot(spin, spin) > 0.0)
             low = add(
                 low, (least(travel[0], 0.0) - swept, least(travel[1], 0.0) - swept, least(travel[2], 0.0) - swept)
             )

@@ -37,13 +37,14 @@ THREE_VECS = _Floats(types.UniTuple(VEC.type, 3), 3, 3)
 PLACED_SHAPE = Struct(
     **lanes_of(SHAPE), form=1, half=3, local_axes=9, thickness=1, swing=1, padding=1,
     center=3, axes=9, low=3, high=3, velocity=3, angular_velocity=3,
-    body=int, present=int, sensors=int, only_form=int, axes_used=int, has_plane=int, first_edge=int, edge_count=int,
+    body=int, present=int, sensors=int, only_form=int, axes_used=int,
+    off_center=int, turning=int, has_plane=int, first_edge=int, edge_count=int,
 )  # fmt: skip
 """A row of the shape table, what follows from it, and where it stands.
 
 It lies within `radius` of a box of half-extents `half`, whose corners are `swing` from the centre. `low` and `high`
 bound all that it may touch in this substep. `angular_velocity` leaves out any spin that does not move its surface.
-`present` and `sensors` are lanes, and `only_form` is -1 if they differ in form."""
+`present`, `sensors` and the like are lanes, and `only_form` is -1 if they differ in form."""
 
 SOFT_SHAPE_LANES = Struct(**lanes_of(SOFT_SHAPE))
 EXPLICIT_PAIR = Struct(**lanes_of(PAIR))

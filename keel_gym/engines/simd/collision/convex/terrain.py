@@ -22,11 +22,17 @@ _FAINT = 0.14  # a depth, as a share of that under the triangle's whole plane
 
 
 @inline
+def _lowest(space: Record, axis: Vec) -> float:
+    """Of b's core, along an axis."""
+    return dot(space.b.center if space.b.form == SPHERE else support(space, space.b, scale(axis, -1.0)), axis)
+
+
+@inline
 def _span(space: Record, axis: Vec) -> tuple[float, float]:
     """All that b can reach along an axis."""
     travel = dot(space.travel, axis)
     padding = space.b.radius + max(space.margin - length(space.travel), 0.0)
-    low, high = dot(support(space, space.b, scale(axis, -1.0)), axis), dot(support(space, space.b, axis), axis)
+    low, high = _lowest(space, axis), -_lowest(space, scale(axis, -1.0))
     return low + min(travel, 0.0) - padding, high + max(travel, 0.0) + padding
 
 
@@ -140,7 +146,7 @@ def _touch_triangle(space: Record, index: int) -> None:
     a, b, center, start, time = space.a, space.b, space.b.center, space.touch_count, 0.0
     a.axes = p, q, r = space.near[index]
     a.center, outward = scale(add(add(p, q), r), 1.0 / 3.0), _outward(space)
-    plane_separation = dot(sub(support(space, b, scale(outward, -1.0)), p), outward) - b.radius
+    plane_separation = _lowest(space, outward) - dot(p, outward) - b.radius
     if not plane_separation <= space.margin:
         return
     for advance in range(ADVANCES + 1):
