@@ -8,16 +8,18 @@ import re
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
-from numba.core import event
+from numba.core import event, sigutils
+from numba.core.ccallback import CFunc
 from numba.extending import register_jitable
 from numba.misc.appdirs import AppDirs
 
+from keel_gym.compiled.cache import MendingCache
 from keel_gym.compiled.interrupts import hold_ctrl_c_in_the_compiler
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -47,7 +49,8 @@ def allocating_routine(function: F) -> F:
 
 def kernel(function: F) -> F:
     """An entry point from Python. It releases the GIL; it allocates nothing, and so skips reference counting."""
-    return _cached(function, numba.njit, nogil=True, _nrt=False, **_OPTIONS)
+    options: Any = {"nogil": True, "_nrt": False, **_OPTIONS}
+    return _cached(function, numba.njit(function, **options))
 
 
 def intrinsic(typer: Callable[..., Any]) -> Any:
@@ -57,7 +60,13 @@ def intrinsic(typer: Callable[..., Any]) -> Any:
 
 def callback(signature: Any, **options: Any) -> Callable[[Any], Any]:
     """A function that C code can call through its `address`."""
-    return lambda function: _cached(function, functools.partial(numba.cfunc, signature), **options)
+
+    def compile_now(function: Any) -> Any:
+        compiled = _cached(function, CFunc(function, sigutils.normalize_signature(signature), {}, options))
+        compiled.compile()
+        return compiled
+
+    return compile_now
 
 
 def bind(function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
@@ -76,12 +85,10 @@ def bind(function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
     return call
 
 
-def _cached(function: Any, decorator: Any, **options: Any) -> Any:
-    with _cache_folder(function.__module__):
-        try:
-            return decorator(cache=True, **options)(function)
-        except RuntimeError:  # nowhere to write: compile on every start instead
-            return decorator(**options)(function)
+def _cached(function: Any, compiled: Any) -> Any:
+    with _cache_folder(function.__module__), suppress(RuntimeError):  # nowhere to write: compile on every start
+        compiled._cache = MendingCache(function)
+    return compiled
 
 
 @contextmanager
