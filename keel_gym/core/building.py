@@ -19,6 +19,7 @@ from keel_gym.physics import Physics, Physics2D, Physics3D
 from keel_gym.physics.model.soft import file_options
 from keel_gym.scene import Scene
 from keel_gym.task.base import Task
+from keel_gym.task.spelling import refuse_near_misses
 from keel_gym.task.world import TaskWorld
 
 _BRIDGE_BYTES_PER_BODY = 1400
@@ -26,12 +27,14 @@ _CORE_BYTES_PER_WORLD = 600
 
 
 def make_task(cls: type[Task], fields: dict[str, Any], other_keywords: Iterable[str]) -> Task:
+    refuse_near_misses(cls)
     for base in reversed(cls.__mro__):
         if issubclass(base, Task) and "__dataclass_fields__" not in vars(base):
             dataclasses.dataclass(frozen=True)(base)
     declared = {field.name: field for field in dataclasses.fields(cls)}
     for name, field in declared.items():
-        if field.default is not dataclasses.MISSING and getattr(cls, name) is not field.default:
+        owner = next((base for base in cls.__mro__ if name in vars(base)), None)
+        if owner and name not in inspect.get_annotations(owner) and getattr(cls, name) is not field.default:
             raise TaskError(f"{cls.__name__}.{name} overrides a field, so it needs a type: `{name}: float = ...`")
     for name, value in fields.items():
         if name not in declared:
