@@ -39,12 +39,16 @@ from keel_gym.task.observations import Computed, Contact, Image, JointState, Lid
 from keel_gym.task.randomize import Randomize
 
 if TYPE_CHECKING:
+    from keel_gym.checks import check
     from keel_gym.evaluation import evaluate
     from keel_gym.physics import Physics2D, Physics3D
     from keel_gym.rollouts import rollout
     from keel_gym.scene import Scene
     from keel_gym.task.randomness import Rng
     from keel_gym.task.world import TaskWorld
+    from keel_gym.training.export import export as export
+    from keel_gym.training.learner import train as train
+    from keel_gym.training.policy import load_policy as load_policy
 
 __version__ = "0.2.0"
 __all__ = [
@@ -55,15 +59,16 @@ __all__ = [
     "Physics3D", "PhysicsError", "PoolFullError", "Pooled", "Query", "Randomize", "Recipe", "RigidBody2D",
     "RigidBody3D", "Rng", "Scene", "SceneError", "ShapeType2D", "ShapeType3D", "Site", "Snapshot", "SnapshotError",
     "SoftContact", "SolverOptions", "Task", "TaskError", "TaskWorld", "Torque", "Transform2D", "Transform3D",
-    "Velocity", "View", "Without", "World", "component", "evaluate", "event", "register", "rollout",
+    "Velocity", "View", "Without", "World", "check", "component", "evaluate", "event", "register", "rollout",
 ]  # fmt: skip
 
 # These load numba or an optional library, so they wait until someone asks for them.
 _LAZY_NAMES = {
     "Physics2D": "physics", "Physics3D": "physics", "Rng": "task.randomness", "Scene": "scene",
-    "TaskWorld": "task.world", "evaluate": "evaluation", "rollout": "rollouts",
+    "TaskWorld": "task.world", "evaluate": "evaluation", "rollout": "rollouts", "check": "checks",
+    "export": "training.export", "load_policy": "training.policy", "train": "training.learner",
 }  # fmt: skip
-_LAZY_MODULES = ("minari", "pettingzoo", "physics", "renderer", "sb3", "scene")
+_LAZY_MODULES = ("minari", "pettingzoo", "physics", "renderer", "rsl_rl", "sb3", "scene")
 
 
 def __getattr__(name: str) -> Any:

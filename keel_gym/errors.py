@@ -2,7 +2,10 @@
 
 import difflib
 import importlib
+import sysconfig
+import traceback
 from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 from types import ModuleType
 
 
@@ -52,6 +55,16 @@ def key_fault(given: object, keys: Collection[str]) -> str:
         return f"this is a {type(given).__name__}"
     faults = [f'"{key}" is missing' for key in keys if key not in given]
     return ", ".join(faults + [f'"{key}" is unknown' for key in given if key not in keys])
+
+
+def explain(error: BaseException) -> str:
+    """The message, and the line of the user's own code that led to it, if one did."""
+    ours = str(Path(__file__).parent), sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<"
+    frames = traceback.extract_tb(error.__traceback__)[1:]
+    theirs = [frame for frame in frames if not frame.filename.startswith(ours)]
+    return (str(error) or type(error).__name__) + "".join(
+        f" ({each.filename}, line {each.lineno})" for each in theirs[-1:]
+    )
 
 
 def install_hint(purpose: str, package: str, extra: str) -> str:

@@ -28,7 +28,7 @@ def export(rollout: Rollout, dataset_id: str, **metadata: Any) -> Any:
     buffer_class = require("minari.data_collector", "Exporting a dataset", "minari").EpisodeBuffer
     recipe, episodes = rollout.recipe, rollout.episodes
     if recipe is None or recipe["id"] is None or not isinstance(gymnasium.spec(recipe["id"]).kwargs["task"], str):
-        raise ValueError("a dataset must be replayable: roll out an unwrapped batch of a task that lives in a module")
+        raise ValueError("a dataset must be replayable: roll out an unwrapped batch of a one-agent task from a module")
     if not len(episodes["world"]):
         raise ValueError("this rollout finished no episode; run it for more steps")
     if minari.storage.get_dataset_path(dataset_id).exists():
@@ -50,7 +50,7 @@ def export(rollout: Rollout, dataset_id: str, **metadata: Any) -> Any:
                 observations=_joined(
                     take(rollout.observations, (slice(start, start + 1), world)), take(rollout.next_observations, span)
                 ),
-                actions=rollout.actions[span],
+                actions=take(rollout.actions, span),
                 rewards=rollout.rewards[span],
                 terminations=rollout.terminated[span],
                 truncations=rollout.truncated[span],

@@ -1,11 +1,15 @@
-"""The PettingZoo `ParallelEnv`."""
+"""The PettingZoo `ParallelEnv`, and its batched form."""
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from keel_gym.adapters.common import RENDER_MODES, BatchAccess, as_rows
+from keel_gym.adapters.teams import JointVectorEnv, joint_state, seen_by, state_space
 from keel_gym.core.observing import take
+from keel_gym.core.registry import find_task
 from keel_gym.core.snapshot import Snapshot
-from keel_gym.errors import require
+from keel_gym.errors import key_fault, require
 
 if not TYPE_CHECKING:
     require("pettingzoo", "keel_gym.pettingzoo", "pettingzoo")
@@ -26,6 +30,7 @@ class KeelParallelEnv(BatchAccess, ParallelEnv):
         self.agents: list[str] = []
         self.observation_spaces = dict(self._by_agent(self.batch.observer.space))
         self.action_spaces = dict(self._by_agent(self.batch.actors.space))
+        self.state_space = state_space(self.batch)
 
     def observation_space(self, agent: str) -> Any:
         return self.observation_spaces[agent]
@@ -44,8 +49,8 @@ class KeelParallelEnv(BatchAccess, ParallelEnv):
         agents = self.agents
         if self.batch.started and not agents:
             raise RuntimeError("the episode is over; call reset()")
-        if not self.task.agents and set(actions) != {_ONLY_AGENT}:
-            raise ValueError(f'the actions must be a dict with the one key "{_ONLY_AGENT}"')
+        if not self.task.agents and (fault := key_fault(actions, [_ONLY_AGENT])):
+            raise ValueError(f'the actions must be a dict with the one key "{_ONLY_AGENT}"; {fault}')
         step = self.batch.step(actions if self.task.agents else actions[_ONLY_AGENT], True)
         infos = self._infos(step.info | step.summary)
         if len(step.ended):
@@ -60,6 +65,10 @@ class KeelParallelEnv(BatchAccess, ParallelEnv):
             next(flags),
             infos,
         )
+
+    def state(self) -> np.ndarray:
+        """Every agent's observation, side by side in one flat array, as a central critic takes it."""
+        return joint_state(self.batch)[0]
 
     def set_state(self, state: Snapshot, worlds: Any = None) -> Any:
         observation = super().set_state(state, worlds)
@@ -76,8 +85,56 @@ class KeelParallelEnv(BatchAccess, ParallelEnv):
         return value if self.task.agents else {_ONLY_AGENT: value}
 
     def _infos(self, info: dict[str, Any]) -> dict[str, Any]:
-        return {agent: as_rows(info, 1)[0] if info else {} for agent in self.agents}
+        return {agent: as_rows(seen_by(agent, info), 1)[0] if info else {} for agent in self.agents}
+
+
+class KeelParallelVectorEnv:
+    """PettingZoo's parallel API over a batch: every result is a dict by agent of arrays over worlds.
+
+    Seeds, autoreset and infos are as in Gymnasium's vector envs, so `agents` never empties. Spaces are those of one
+    world. Snapshots, `pin`, `frames`, `render`, `close` and `world` are those of `unwrapped`, the joint batch.
+    """
+
+    def __init__(self, task: Any, num_envs: int, **keywords: Any) -> None:
+        if not find_task(task).agents:
+            raise ValueError(f"{find_task(task).__name__} has one agent; use gymnasium.make_vec")
+        self.unwrapped = joint = JointVectorEnv(task, num_envs, **keywords)
+        self.possible_agents, self.agents = list(joint.task.agents), list(joint.task.agents)
+        self.state_space = state_space(joint.batch)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "unwrapped":
+            raise AttributeError(name)
+        return getattr(self.unwrapped, name)
+
+    def observation_space(self, agent: str) -> Any:
+        return self.single_observation_space[agent]
+
+    def action_space(self, agent: str) -> Any:
+        return self.single_action_space[agent]
+
+    def reset(self, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        observations, info = self.unwrapped.reset(seed=seed, options=options)
+        return observations, self._infos(info)
+
+    def step(self, actions: dict[str, Any]) -> tuple[Any, Any, Any, Any, Any]:
+        observations, rewards, *flags, info = self.unwrapped.step(actions)
+        terminations, truncations = ({agent: each.copy() for agent in self.agents} for each in flags)
+        return observations, dict(zip(self.agents, rewards.T)), terminations, truncations, self._infos(info)
+
+    def state(self) -> np.ndarray:
+        """Every agent's observation, side by side: (worlds, columns)."""
+        return joint_state(self.batch)
+
+    def _infos(self, info: dict[str, Any]) -> dict[str, Any]:
+        return {agent: dict(seen_by(agent, info)) for agent in self.agents}
 
 
 def parallel_env(env_id: Any, **env_kwargs: Any) -> KeelParallelEnv:
+    """One world of a task, named by its id or its class, for PettingZoo. Keywords are those of `make`."""
     return KeelParallelEnv(env_id, **env_kwargs)
+
+
+def parallel_vec_env(env_id: Any, num_envs: int = 1, **env_kwargs: Any) -> KeelParallelVectorEnv:
+    """`num_envs` worlds of a task with several agents, as one native batch. Keywords are those of `make_vec`."""
+    return KeelParallelVectorEnv(env_id, num_envs, **env_kwargs)

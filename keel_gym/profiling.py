@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
+from keel_gym.core.acting import choices_of
 from keel_gym.core.batch import Batch
 
 _DRAWN_AT_ONCE = 256  # actions; most of the cost of drawing fewer is the call
@@ -24,8 +25,9 @@ def random_actions(space: Any, num_worlds: int, seed: int = 0) -> Callable[[], A
         return lambda: {key: draw() for key, draw in parts.items()}
     shape = (-(-_DRAWN_AT_ONCE // num_worlds), num_worlds, *space.shape)
     draw: Any = rng.uniform
-    if isinstance(space, spaces.Discrete):
-        draw, bounds = rng.integers, (space.start, space.start + space.n)
+    if not isinstance(space, spaces.Box):
+        first, count = (each.squeeze() for each in choices_of(space))
+        draw, bounds = rng.integers, (first, first + count)
     else:
         low, high = np.maximum(space.low, -1e6), np.minimum(space.high, 1e6)
         bounds = (low[0].item(), high[0].item()) if (low == low[0]).all() and (high == high[0]).all() else (low, high)

@@ -10,16 +10,18 @@ from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import create_empty_array
 from tqdm.auto import tqdm
 
 from keel_gym import plots
+from keel_gym.adapters.teams import JointVectorEnv
 from keel_gym.adapters.vector import KeelVectorEnv
 from keel_gym.core.building import whole_number
 from keel_gym.core.observing import put, take
 from keel_gym.errors import require, suggest
-from keel_gym.evaluation import as_policy
 from keel_gym.files import PathLike
 from keel_gym.machine import available_memory
+from keel_gym.policies import as_policy
 from keel_gym.render.video import tile, write_video
 
 _VIDEO_FPS = 20
@@ -52,10 +54,13 @@ class Video:
 
 @dataclass(repr=False)
 class Rollout:
-    """Arrays are shaped (steps, worlds, ...). Row t has the observation that the policy saw, and what followed."""
+    """Arrays are shaped (steps, worlds, ...). Row t has the observation that the policy saw, and what followed.
+
+    With several agents, observations and actions are dicts by agent, and rewards have a last axis over them.
+    """
 
     observations: Any
-    actions: np.ndarray
+    actions: Any
     rewards: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
@@ -69,7 +74,7 @@ class Rollout:
     _video: Video | None
 
     def __repr__(self) -> str:
-        steps, worlds = self.rewards.shape
+        steps, worlds = self.rewards.shape[:2]
         return f"Rollout({steps} steps of {worlds} worlds, {len(self.episodes['world'])} finished episodes)"
 
     @cached_property
@@ -82,7 +87,7 @@ class Rollout:
         return following
 
     def dataframe(self) -> Any:
-        """The finished episodes, as a pandas DataFrame."""
+        """The finished episodes, as a pandas DataFrame. Short ones finish more often, so judge with `evaluate`."""
         return require("pandas", "A DataFrame", "notebook").DataFrame(self.episodes)
 
     def plot(self, *columns: str, worlds: int = 16) -> Any:
@@ -114,11 +119,22 @@ class Rollout:
 
 
 def _columns(info: dict[str, Any], ended: np.ndarray) -> dict[str, np.ndarray]:
-    columns = {"success": info["is_success"][ended]} if "is_success" in info else {}
-    for key, prefix in (("reward_terms", "reward/"), ("parameters", "")):
+    columns = {"diverged": info["diverged"][ended] if "diverged" in info else np.zeros(len(ended), bool)}
+    for key, prefix in (("is_success", "success/"), ("reward_terms", "reward/"), ("parameters", "")):
         group = info.get(key, {})
-        columns |= {prefix + name: values[ended] for name, values in group.items() if f"_{name}" in group}
+        if isinstance(group, dict):
+            columns |= {prefix + name: values[ended] for name, values in group.items() if f"_{name}" in group}
+        else:
+            columns[prefix.rstrip("/")] = group[ended]
     return columns
+
+
+def _as_kept(action: Any, kept: Any) -> Any:
+    """What is kept must be what was done, so actions are rounded to its type first. Wrong ones are left to `step`."""
+    if isinstance(kept, dict):
+        return {key: _as_kept(each, kept.get(key)) for key, each in action.items()} if type(action) is dict else action
+    fits = kept is not None and kept.dtype.kind == "f" and np.shape(action) == kept.shape[1:]
+    return np.asarray(action, kept.dtype) if fits else action
 
 
 def rollout(
@@ -131,11 +147,13 @@ def rollout(
     film_width: int = 240,
     progress: bool = True,
 ) -> Rollout:
-    """Reset `envs`, from `gymnasium.make_vec`, and run a policy on it for `steps` steps.
+    """Reset `envs`, from `gymnasium.make_vec` or `parallel_vec_env`, and run a policy on it for `steps` steps.
 
-    The policy is a function of a batch of observations, an SB3 model, "baseline", or None for random actions.
-    `film` is how many worlds to keep pictures of.
+    The policy is a function of a batch of observations, an SB3 model, a run folder, "baseline", or None for random
+    actions. `film` is how many worlds to keep pictures of.
     """
+    if isinstance(getattr(envs, "unwrapped", None), JointVectorEnv):
+        envs = envs.unwrapped
     if not isinstance(envs, VectorEnv) or not isinstance(envs.unwrapped, KeelVectorEnv):
         raise TypeError(f'rollout takes a batch from gymnasium.make_vec("keel/...", num_envs=n), not {envs!r}')
     core, count = envs.unwrapped, envs.num_envs
@@ -144,8 +162,9 @@ def rollout(
     act, mode = as_policy(policy, envs, seed), core.autoreset_mode
     observation, _ = envs.reset(seed=seed)
     seen = _over_time(observation, steps + 1)
-    actions = _over_time(np.zeros(envs.action_space.shape or (), envs.action_space.dtype), steps)
-    rewards = np.empty((steps, count))
+    actions = _over_time(create_empty_array(envs.single_action_space, count), steps)
+    agents = core.task.agents
+    rewards = np.empty((steps, count, len(agents)) if agents else (steps, count))
     terminated, truncated = np.empty((steps, count), bool), np.empty((steps, count), bool)
     finals, summaries, frames = [], [], []
     every = max(1, round(core.metadata["render_fps"] / _VIDEO_FPS))
@@ -153,11 +172,9 @@ def rollout(
         put(seen, step, observation)
         if film and step % every == 0:
             frames.append(tile(core.frames(slice(film), width=film_width)))
-        action = np.asarray(act(observation))
-        if action.shape == actions.shape[1:] and actions.dtype.kind == "f":
-            action = action.astype(actions.dtype, copy=False)  # what is kept must be what was done
+        action = _as_kept(act(observation), actions)
         observation, rewards[step], terminated[step], truncated[step], info = envs.step(action)
-        actions[step] = action
+        put(actions, step, action)
         over = terminated[step] | truncated[step]
         ended = np.flatnonzero(over)
         if len(ended):
@@ -173,10 +190,14 @@ def rollout(
     if mode == AutoresetMode.NEXT_STEP:
         valid[1:] = ~over[:-1]
     episodes = _episodes(over, rewards, mode == AutoresetMode.NEXT_STEP)
+    if agents:
+        returns = episodes.pop("return")
+        episodes |= {"return": returns.mean(axis=1)} | {f"return/{name}": own for name, own in zip(agents, returns.T)}
     episodes |= {name: np.concatenate([each[name] for each in summaries]) for name in (summaries or [{}])[0]}
+    recipe = core.single_recipe() if envs is core and not agents else None
     return Rollout(
         take(seen, slice(steps)), actions, rewards, terminated, truncated, valid, episodes, seed,
-        core.observation_names, core.single_recipe() if envs is core else None, take(seen, slice(1, None)), finals,
+        core.observation_names, recipe, take(seen, slice(1, None)), finals,
         Video(frames, core.metadata["render_fps"] / every) if film else None,
     )  # fmt: skip
 
@@ -187,6 +208,6 @@ def _episodes(over: np.ndarray, rewards: np.ndarray, skips: bool) -> dict[str, n
     numbers, starts = np.cumsum(over, axis=0)[ends, worlds] - 1, np.zeros(len(ends), np.int64)
     order = np.argsort(worlds, kind="stable")
     starts[order[1:]] = np.where(numbers[order[1:]] > 0, ends[order[:-1]] + 1 + skips, 0)
-    totals = np.cumsum(np.pad(rewards, ((1, 0), (0, 0))), axis=0)
+    totals = np.cumsum(np.pad(rewards, [(1, 0)] + [(0, 0)] * (rewards.ndim - 1)), axis=0)
     returns = totals[ends + 1, worlds] - totals[starts, worlds]
     return {"world": worlds, "episode": numbers, "start": starts, "length": ends + 1 - starts, "return": returns}

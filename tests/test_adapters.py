@@ -115,7 +115,7 @@ def test_order_and_keywords():
         with pytest.raises((TypeError, ValueError), match=match):
             gymnasium.make(variant(), **keywords)
     with pytest.raises(ValueError, match="parallel_env"):
-        keel.sb3.make_vec_env("keel/PongDuel-v0")
+        gymnasium.make_vec("keel/PongDuel-v0")
 
 
 def test_a_batch_too_large_for_memory_is_refused():

@@ -6,6 +6,7 @@ import sys
 import time
 
 import imageio.v3 as iio
+import numpy as np
 import pytest
 
 from keel_gym.cli import main
@@ -36,6 +37,7 @@ def test_train_eval_and_record(tmp_path, capsys):
         "model.zip",
         "progress.csv",
         "run.json",
+        "tensorboard",
     ]
     assert "reward/landed" in (folder / "progress.csv").read_text()
     assert main(["eval", str(folder), "--json"]) == 0
@@ -52,8 +54,16 @@ def test_train_eval_and_record(tmp_path, capsys):
 
 @pytest.mark.parametrize("arguments", [["keel/PushBox-v0", "--engine", "simd"], ["keel/Forage-v0"]])
 def test_off_policy_recipes_train_and_resume(tmp_path, arguments):
-    assert main(["train", *arguments, "--steps", "5400", "--envs", "24", "--out", "run"]) == 0
-    assert main(["train", arguments[0], "--steps", "11000", "--out", "run", "--resume"]) == 0
+    def rewards():
+        with np.load(tmp_path / "run" / "replay_buffer.npz") as buffer:
+            return buffer["rewards"]
+
+    command = ["train", *arguments, "--envs", "24", "--out", "run", "--hyper", "gradient_steps=1"]
+    assert main([*command, "--steps", "5400"]) == 0
+    before = rewards()
+    assert main([*command, "--steps", "10800", "--resume"]) == 0
+    assert (before.shape, rewards().shape) == ((225, 24), (450, 24))
+    assert before.any() and (rewards()[:225] == before).all()
     assert logged_steps(tmp_path / "run")[-1] > 9000
 
 
@@ -82,6 +92,13 @@ def test_a_stopped_run_resumes(tmp_path, stop, code):
         (["train", "keel/Pnog-v0"], 'did you mean "keel/Pong-v0"'),
         (["train", "keel/Pong-v0", "--set", "speed=3"], 'takes no keyword "speed"'),
         (["train", "keel/Pong-v0", "--out", "file/run"], "file/run"),
+        (["train", "keel/Pong-v0", "--hyper", "learning_rat=0.1"], 'did you mean "learning_rate"'),
+        (["train", "keel/Pong-v0", "--hyper", "policy_kwargs.netarch=[8]"], 'did you mean "net_arch"'),
+        (["train", "keel/Pong-v0", "--hyper", "n_steps=many"], '"n_steps" must be a whole number'),
+        (["train", "keel/Pong-v0", "--hyper", "gamma=9"], "from 0 to 1"),
+        (["train", "keel/Pong-v0", "--opponent", "self"], "has one agent"),
+        (["train", "keel/PongDuel-v0", "--opponent", "slef"], '"self", "baseline"'),
+        (["export", "."], "no run.json"),
         (["eval", "nowhere"], "neither a run folder nor a task"),
         (["eval", "."], "no run.json"),
         (["record", "keel/Pong-v0", "--out", "file/a.gif"], "cannot write"),

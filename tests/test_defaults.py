@@ -140,3 +140,80 @@ def test_a_missing_agent_and_a_reward_for_an_unknown_one_are_named(monkeypatch):
         env.step({"left": up, "right": up})
     assert env.world.steps.tolist() == [0]
     assert difference(env.set_state(env.get_state()), env.set_state(before)) is None
+
+
+@pytest.mark.parametrize(
+    "name, value, ours",
+    [
+        ("randomise", (), "randomize"),
+        ("max_episode_steps", 50, "max_steps"),
+        ("MAX_STEPS", 50, "max_steps"),
+        ("frameskip", 4, "frame_skip"),
+        ("sub_steps", 4, "substeps"),
+        ("gravtiy", (0, 0), "gravity"),
+        ("action_space", None, "actions"),
+        ("is_success", print, "success"),
+        ("rewrad", print, "reward"),
+        ("rewards", print, "reward"),
+        ("terminate", print, "terminated"),
+        ("truncated", print, "max_steps"),
+        ("step", print, "update"),
+        ("set_up", print, "setup"),
+    ],
+)
+def test_a_near_miss_of_our_names_is_refused(name, value, ours):
+    with pytest.raises(keel.TaskError, match=f'Variant.{name} .* did you mean "{ours}"'):
+        gymnasium.make(variant(**{name: value}))
+
+
+def test_a_tasks_own_names_are_left_alone():
+    own = {"agent": "puck", "rest": 0.5, "max_speed": 3, "reward_scale": 2, "_done": print, "preset": print, "step": 2}
+    assert started(**own, is_success=print, success=lambda *_: True).task.max_speed == 3
+
+
+def test_check_fails_a_task_without_a_reward(capsys):
+    def reset(self, world, rng):
+        world.set("puck", keel.Transform2D, y=rng.random())
+
+    keel.check(variant(reset=reset), engine="pymunk")
+    assert "FAIL" not in capsys.readouterr().out
+    with pytest.raises(AssertionError, match="fails 1 check.*has no reward"):
+        keel.check(variant(reset=reset, reward=keel.Task.reward), engine="pymunk")
+
+
+def test_a_damaged_kernel_cache_is_rebuilt(python, tmp_path):
+    script = """
+        from keel_gym.compiled.jit import callback, kernel
+        @kernel
+        def double(number):
+            return 2 * number
+        @callback("int64(int64)")
+        def triple(number):
+            return 3 * number
+        print(double(21), triple.ctypes(2), sum(double.stats.cache_hits.values()), triple.cache_hits)
+    """
+    cache = {"KEEL_GYM_CACHE": str(tmp_path / "cache")}
+    python(script, **cache)
+    for pattern, kept in (("*.nbi", 0), ("*.nbc", 100)):
+        for path in (tmp_path / "cache").rglob(pattern):
+            path.write_bytes(path.read_bytes()[:kept])
+        assert python(script, **cache).stdout.split() == ["42", "6", "0", "0"]
+    assert python(script, **cache).stdout.split() == ["42", "6", "1", "1"]
+
+
+def test_sb3_pins_and_reads_by_index():
+    env_id = variant(randomize=keel.Randomize("puck.mass", 0.9, 1.1))
+    envs = keel.sb3.make_vec_env(env_id, 4, seed=0, env_kwargs={"thrust": 1.0})
+    envs.env_method("pin", {"puck.mass": 3.0}, indices=[2])
+    envs.env_method("pin", {"puck.mass": 5.0}, indices=0)
+    envs.reset()
+    assert np.ravel([each["puck.mass"] for each in envs.get_attr("parameters")]) == pytest.approx([5, 1, 3, 1], abs=0.1)
+    assert envs.get_attr("task", 1)[0].thrust == 1
+
+
+def test_an_info_that_a_wrapper_writes_to_is_not_handed_out_again():
+    envs = keel.sb3.make_vec_env(variant(), 2)
+    envs.reset()
+    first = envs.step(STILL)[3]
+    first[0]["mine"] = 1
+    assert (first, envs.step(STILL)[3]) == ([{"mine": 1}, {}], [{}, {}])

@@ -15,8 +15,8 @@ LAYERS = [
     {"physics"},
     {"scene", "render", "renderer", "task"},
     {"core"},
-    {"adapters", "sb3", "pettingzoo"},
-    {"checks", "evaluation", "minari", "plots", "profiling", "rollouts", "training"},
+    {"adapters", "pettingzoo", "rsl_rl"},
+    {"checks", "evaluation", "minari", "plots", "policies", "profiling", "rollouts", "sb3", "training"},
     {"cli", "__main__"},
 ]
 

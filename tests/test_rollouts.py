@@ -1,11 +1,27 @@
+import warnings
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode
-from toys import variant
+from toys import Puck, entity, variant
 
 import keel_gym as keel
 from keel_gym.checks import difference
+
+
+class Linked(Puck):
+    """Its body is named as a robot's links are."""
+
+    scene, max_steps = {"version": 1, "entities": [entity("arm/hand")]}, 3
+    actions, observations = keel.Force("arm/hand"), keel.View("arm/hand", keel.RigidBody2D, "vel_x")
+    randomize = keel.Randomize("arm/hand.mass", 0.5, 2.0)
+
+    def reward(self, world):
+        return {"time": 2.0}
+
+    def success(self, world):
+        return world.steps == 3
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
@@ -70,3 +86,32 @@ def test_a_minari_dataset_replays_exactly(tmp_path, monkeypatch, env_id, make):
         assert difference(stacked, episode.observations) is None
         assert [step[1] for step in steps] == episode.rewards.tolist()
         assert [step[3] for step in steps] == episode.truncations.tolist()
+
+
+def test_minari_replays_parameters_whose_names_are_paths(tmp_path, monkeypatch):
+    import minari
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    keel.register("test/Linked-v0", Linked)
+    envs = gymnasium.make_vec("test/Linked-v0", 2, pin={"arm/hand.mass": [3.0, 7.0]})
+    keel.minari.export(keel.rollout(envs, None, 4, progress=False), "test/linked-v0")
+    dataset = minari.load_dataset("test/linked-v0")
+    env, (start,) = dataset.recover_environment(), dataset.storage.get_episode_metadata([1])
+    assert env.reset(seed=int(start["seed"]), options=start["options"])[1]["parameters"] == {"arm/hand.mass": 7}
+    assert [env.step(action)[0].tolist() for action in dataset[1].actions] == dataset[1].observations[1:].tolist()
+
+
+def test_minaris_collector_records_infos(tmp_path, monkeypatch):
+    import minari
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    keel.register("test/Linked-v0", Linked)
+    env = minari.DataCollector(gymnasium.make("test/Linked-v0"), record_infos=True)
+    for seed in range(2):
+        env.reset(seed=seed)
+        while not env.step(env.action_space.sample())[3]:
+            pass
+    with warnings.catch_warnings(action="ignore"):
+        infos = env.create_dataset("test/collected-v0")[1].infos
+    assert infos["reward_terms"]["time"].tolist() == [0, 2, 4, 6]
+    assert infos["is_success"].tolist() == [False, False, False, True]

@@ -33,6 +33,7 @@ class BatchAccess:
 
     batch: Batch
     metadata: dict[str, Any]
+    takes_teams = False
 
     def _open(
         self, task: Any, num_worlds: int, autoreset: Any, max_episode_steps: Any, keywords: dict[str, Any]
@@ -63,9 +64,16 @@ class BatchAccess:
             self.compute_reward = self._compute_reward
 
     def _refuse_teams(self) -> None:
-        if self.task.agents:
+        if self.task.agents and not self.takes_teams:
             self._shut()
-            raise ValueError(f"{type(self.task).__name__} has several agents; use keel_gym.pettingzoo.parallel_env")
+            raise ValueError(
+                f"{type(self.task).__name__} has several agents; use keel_gym.pettingzoo.parallel_env for one world, "
+                "keel_gym.pettingzoo.parallel_vec_env for a batch, or keel_gym.sb3.make_vec_env to train"
+            )
+
+    def _rewards(self, rewards: np.ndarray) -> np.ndarray:
+        """A step's rewards, which come by world and within that by agent, in the shape that this adapter gives."""
+        return rewards
 
     def _compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> Any:
         assert isinstance(self.task, GoalTask)
@@ -76,9 +84,9 @@ class BatchAccess:
         """Each randomised parameter's current factor, by world."""
         return self.batch.parameters.of(self.world.indices)
 
-    def pin(self, factors: Mapping[str, Any] | None) -> None:
-        """From each world's next episode on, use these factors instead of drawing them. None lets all go."""
-        self.batch.parameters.pins = self.batch.parameters.checked(factors)
+    def pin(self, factors: Mapping[str, Any] | None, worlds: Any = None) -> None:
+        """From the next episode on, all worlds or some use these factors instead of drawing them. None lets them go."""
+        self.batch.parameters.pin(factors, self.batch.select(worlds))
 
     def get_state(self, worlds: Any = None) -> Snapshot:
         """A snapshot of all worlds, or of those picked by a mask, indices or a slice."""

@@ -40,7 +40,7 @@ class KeelEnv(BatchAccess, gymnasium.Env):
             info = as_rows(info | summary, 1)[0]
         if self.render_mode == "human":
             self._show()
-        return take(observation, 0), reward.item(), terminated.item(), truncated.item(), info
+        return take(observation, 0), self._rewards(reward).item(), terminated.item(), truncated.item(), info
 
     def set_state(self, state: Snapshot, worlds: Any = None) -> Any:
         observation = super().set_state(state, worlds)

@@ -63,7 +63,7 @@ class KeelVectorEnv(BatchAccess, VectorEnv):
             self._masked(info, step.summary, step.ended)
         if self.render_mode == "human":
             self._show()
-        return step.observation, step.reward, step.terminated, step.truncated, info
+        return step.observation, self._rewards(step.reward), step.terminated, step.truncated, info
 
     def single_recipe(self) -> dict[str, Any]:
         """What it takes to make a single env like one of these worlds."""

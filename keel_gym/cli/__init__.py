@@ -4,11 +4,13 @@ import argparse
 import ast
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import keel_gym
 from keel_gym.cli import commands
+from keel_gym.errors import explain
 
 
 def _at_least(least: int) -> Any:
@@ -33,17 +35,16 @@ def _keyword(text: str) -> tuple[str, Any]:
 
 
 _TASK = "an id, module:id, module:Class, or a Python file with one task"
+_KEYWORDS: dict[str, Any] = {"type": _keyword, "action": "append", "default": [], "metavar": "NAME=VALUE"}
 _OPTIONS: dict[str, dict[str, Any]] = {
     "task": {"help": _TASK},
     "source": {"help": f"a run folder, or a task: {_TASK}"},
     "--engine": {"help": "pymunk, pybullet or simd"},
-    "--set": {
-        "type": _keyword,
-        "action": "append",
-        "default": [],
-        "metavar": "NAME=VALUE",
-        "help": "a keyword for make",
-    },
+    "run": {"help": "a run folder"},
+    "--set": _KEYWORDS | {"help": "a keyword for make"},
+    "--hyper": _KEYWORDS | {"help": "a keyword for the algorithm, such as gamma=0.9 or policy_kwargs.net_arch=[64,64]"},
+    "--learner": {"choices": ["sb3", "sbx"]},
+    "--opponent": {"help": "who plays the other team: a run folder, baseline or random; in training, also self"},
     "--seed": {"type": _at_least(0), "default": 0},
     "--steps": {"type": _at_least(1)},
     "--envs": {"type": _at_least(1), "help": "worlds in the batch"},
@@ -59,16 +60,32 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 _COMMANDS = {
     "list": (commands.list_tasks, ""),
     "check": (commands.check, "task --engine --set"),
-    "train": (commands.train, "task --engine --set --seed --steps --envs --out --resume"),
-    "eval": (commands.evaluate, "source --engine --set --seed --episodes --policy --json"),
-    "record": (commands.record, "source --engine --set --seed --steps --envs --policy --width --out --overwrite"),
-    "play": (commands.play, "source --engine --set --seed --steps --policy"),
+    "train": (commands.train, "--engine --set --steps --envs --learner --hyper --opponent --out --resume"),
+    "eval": (commands.evaluate, "source --engine --set --seed --episodes --policy --opponent --json"),
+    "export": (commands.export, "run --out --overwrite"),
+    "record": (
+        commands.record,
+        "source --engine --set --seed --steps --envs --policy --opponent --width --out --overwrite",
+    ),
+    "play": (commands.play, "source --engine --set --seed --steps --policy --opponent"),
     "bench": (commands.bench, "task --engine --set --envs --seconds --json"),
     "schema": (commands.schema, ""),
 }
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def _settle_task_and_seeds(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
+    """In `--seed 1 2 TASK`, argparse takes the task for one more seed."""
+    if arguments.task is None:
+        if len(arguments.seeds) < 2:
+            parser.error("the following arguments are required: task")
+        arguments.task = arguments.seeds.pop()
+    try:
+        arguments.seeds = [_at_least(0)(each) for each in arguments.seeds]
+    except (ValueError, argparse.ArgumentTypeError):
+        parser.error(f"argument --seed: takes whole numbers, 0 or more, not {' '.join(arguments.seeds)}")
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="keel-gym", description="Train, judge, watch and time physics tasks.")
     parser.add_argument("--version", action="version", version=keel_gym.__version__)
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -77,14 +94,32 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser.set_defaults(function=function)
         for option in options.split():
             subparser.add_argument(option, **_OPTIONS[option])
+    train = subparsers.choices["train"]
+    train.add_argument("task", nargs="?", help=_TASK)
+    train.add_argument(
+        "--seed", dest="seeds", nargs="+", action="extend", default=[], metavar="S", help="each gets a run of its own"
+    )
     arguments = parser.parse_args(argv)
+    if arguments.function is commands.train:
+        _settle_task_and_seeds(train, arguments)
+    return arguments
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"keel-gym: warning: {message}", file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parse(argv)
     try:
-        return arguments.function(arguments) or 0
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            return arguments.function(arguments) or 0
     except KeyboardInterrupt as interrupt:
         print(f"stopped; {interrupt} holds a checkpoint" if interrupt.args else "stopped", file=sys.stderr)
         return 130
     except (ValueError, TypeError, OSError, ImportError, MemoryError, RuntimeError) as error:
         if os.environ.get("KEEL_GYM_TRACEBACK"):
             raise
-        print(f"keel-gym: {commands.explain(error)}", file=sys.stderr)
+        print(f"keel-gym: {explain(error)}", file=sys.stderr)
         return 1

@@ -2,10 +2,7 @@
 
 import contextlib
 import inspect
-import io
 import json
-import sysconfig
-import traceback
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,16 +15,6 @@ from keel_gym.core import registry
 from keel_gym.task.base import Task
 
 
-def explain(error: BaseException) -> str:
-    """The message, and the line of the user's own code that led to it, if one did."""
-    ours = str(Path(__file__).parents[1]), sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<"
-    frames = traceback.extract_tb(error.__traceback__)[1:]
-    theirs = [frame for frame in frames if not frame.filename.startswith(ours)]
-    return (str(error) or type(error).__name__) + "".join(
-        f" ({each.filename}, line {each.lineno})" for each in theirs[-1:]
-    )
-
-
 def list_tasks(arguments: Namespace) -> None:
     """show the built-in tasks"""
     width = max(map(len, registry.tasks))
@@ -37,50 +24,37 @@ def list_tasks(arguments: Namespace) -> None:
 
 def check(arguments: Namespace) -> int:
     """run the common suite on a task, and say what to mend"""
-    from keel_gym.checks import checks_for, has_sb3
-    from keel_gym.core.batch import Batch
-    from keel_gym.core.building import engines_for
+    from keel_gym import checks
 
-    task, failures = resolve_task(arguments.task)[0], 0
-    registry.register("check/Task-v0", task)
-    for engine in [arguments.engine] if arguments.engine else engines_for(task):
-        make: dict[str, Any] = keywords(arguments) | {"engine": engine}
-        print(f"{task.__name__} on {engine}")
-        try:
-            Batch(task, 2, None, **make).close()
-        except ImportError as error:
-            print(f"  skip  {error}")
-            continue
-        for each in checks_for(task):
-            try:
-                with contextlib.redirect_stdout(io.StringIO()):
-                    each("check/Task-v0", **make)
-                print(f"  ok    {each.__doc__}")
-            except Exception as error:
-                failures += 1
-                print(f"  FAIL  {each.__doc__}\n        {explain(error)}")
-    if not has_sb3():
-        print("Stable-Baselines3 is not installed, so its checks did not run")
-    return 1 if failures else 0
+    try:
+        checks.check(resolve_task(arguments.task)[0], **keywords(arguments))
+    except checks.CheckFailed:
+        return 1
+    return 0
 
 
 def train(arguments: Namespace) -> None:
-    """train a task by its recipe into a new run folder"""
-    from keel_gym.training import learner
+    """train a task by its recipe into a new run folder, or one for each seed"""
+    from keel_gym.training import learner, provenance
     from keel_gym.training.run import Settings
 
-    _, name = resolve_task(arguments.task)
-    if not arguments.resume:
-        folder = learner.train(
-            name, arguments.seed, arguments.steps, arguments.out, arguments.envs, **keywords(arguments)
-        )
-    elif not arguments.out or Settings.read(arguments.out).task != name or keywords(arguments) or arguments.envs:
-        raise ValueError(
-            "--resume needs --out with a run of this task, and keeps its settings; only --steps may change"
-        )
-    else:
-        folder = learner.resume(arguments.out, arguments.steps)
-    print(folder)
+    (task, name), seeds = resolve_task(arguments.task), list(dict.fromkeys(arguments.seeds or [None]))
+    chosen = {"num_envs": arguments.envs, "learner": arguments.learner, "opponent": arguments.opponent}
+    chosen |= {"hyper": dict(arguments.hyper), "steps": arguments.steps} | keywords(arguments)
+    if arguments.resume and not arguments.out:
+        raise ValueError("--resume needs --out, with the run to go on with")
+    several = len(seeds) > 1
+    folders = [Path(arguments.out, f"seed-{seed}") if several and arguments.out else arguments.out for seed in seeds]
+    for folder in folders if several and arguments.out and not arguments.resume else ():
+        if folder.exists():
+            raise FileExistsError(f"{folder} exists, and a run is never overwritten; choose another --out, or --resume")
+    for seed, folder in zip(seeds, folders):
+        if not arguments.resume or (several and not folder.exists()):
+            print(learner.train(name, seed or 0, out=folder, **chosen), flush=True)
+        elif provenance.task_of(folder, settings := Settings.read(folder)) is not task:
+            raise ValueError(f"{folder} is a run of {settings.task}, not of {name}")
+        else:
+            print(learner.resume(folder, seed=seed, **chosen), flush=True)
 
 
 def evaluate(arguments: Namespace) -> None:
@@ -88,11 +62,21 @@ def evaluate(arguments: Namespace) -> None:
     from keel_gym import evaluation
 
     task, policy, env = resolve_source(arguments)
-    result = evaluation.evaluate(task, policy or _default_policy(task), arguments.episodes, arguments.seed, **env)
+    result = evaluation.evaluate(
+        task, policy or _default_policy(task), arguments.episodes, arguments.seed, arguments.opponent, **env
+    )
     lines = (
         f"{name:13} {value:.4g}" if isinstance(value, float) else f"{name:13} {value}" for name, value in result.items()
     )
     print(json.dumps(result) if arguments.json else "\n".join(lines))
+
+
+def export(arguments: Namespace) -> None:
+    """write a run's policy as ONNX, with its normalisation inside"""
+    from keel_gym.training.export import export
+
+    export(arguments.run, out := arguments.out or Path(arguments.run, "policy.onnx"), arguments.overwrite)
+    print(out)
 
 
 def _default_policy(task: type[Task]) -> str:
@@ -110,6 +94,8 @@ def record(arguments: Namespace) -> None:
     )
     count = arguments.envs or 1
     with contextlib.closing(Player(task, count, policy or _default_policy(task), arguments.seed, env)) as player:
+        if arguments.opponent:
+            player.face(arguments.opponent, arguments.seed + 1)
         rate = player.metadata["render_fps"]
         every, width = max(1, round(rate / 25)), arguments.width or max(96, 480 // int(np.ceil(count**0.5) + 1) * 2)
 
@@ -129,6 +115,8 @@ def play(arguments: Namespace) -> None:
 
     task, policy, env = resolve_source(arguments)
     with contextlib.closing(Player(task, 1, policy, arguments.seed, env)) as player:
+        if arguments.opponent:
+            player.face(arguments.opponent, arguments.seed + 1)
         player.play(arguments.steps)
 
 

@@ -9,10 +9,14 @@ from keel_gym.core import registry
 from keel_gym.task.base import Task
 
 
-def resolve_task(word: str) -> tuple[type[Task], str]:
-    """The task, and a name by which a later command finds it again."""
+def _import_from_here() -> None:
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
+
+
+def resolve_task(word: str) -> tuple[type[Task], str]:
+    """The task, and a name by which a later command finds it again."""
+    _import_from_here()
     if word.endswith(".py"):
         module = registry.import_module_or_file(word)
         own = [
@@ -43,9 +47,9 @@ def resolve_source(arguments: Namespace) -> tuple[type[Task], Any, dict[str, Any
         ):
             raise FileNotFoundError(f"{source} is neither a run folder nor a task; `keel-gym list` shows the tasks")
         return resolve_task(source)[0], arguments.policy, keywords(arguments)
-    from keel_gym.training.learner import load_policy
+    from keel_gym.training.provenance import task_of
     from keel_gym.training.run import Settings
 
     settings = Settings.read(source)
-    env = settings.env | keywords(arguments)
-    return resolve_task(settings.task)[0], arguments.policy or load_policy(source, **env), env
+    _import_from_here()
+    return task_of(source, settings), arguments.policy or Path(source), settings.env | keywords(arguments)

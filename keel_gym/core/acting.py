@@ -27,41 +27,62 @@ def _clip(values: Array, low: Array, high: Array, ignored: Array) -> int:
     return -1
 
 
-class Actor:
-    """One agent's actions."""
+def choices_of(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    """For each column of a discrete space, its first value and how many it has."""
+    if isinstance(space, spaces.MultiBinary):
+        return np.zeros(space.shape, np.int64), np.full(space.shape, 2)
+    return np.ravel(space.start), np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
 
-    def __init__(self, world: TaskWorld, declared: Any, delay: int) -> None:
-        self._world, self._table = world, None
+
+class Actor:
+    """One array of actions: an agent's, or one key of its `Dict`."""
+
+    def __init__(self, world: TaskWorld, declared: Any, delay: int, label: str) -> None:
+        self._world, self._label = world, label
         self._effectors: list[tuple[Effector, int]] = []
+        self._tables: list[np.ndarray] = []  # for each declared choice, the values that it stands for
         self.names: list[str] = []
-        self.space: Any
-        self._raw = isinstance(declared, spaces.Space)
-        if self._raw:
-            if not isinstance(declared, spaces.Discrete) and not (
-                isinstance(declared, spaces.Box) and len(declared.shape) == 1
-            ):
-                raise TaskError(f"actions may be a flat Box or a Discrete space, not {declared}")
-            if type(world.task).act is Task.act:
-                raise TaskError(f"{type(world.task).__name__} declares an action space, so it needs an act method")
-            self.space = copy.deepcopy(declared)
-            self.names = [f"action[{index}]" for index in range(sum(self.space.shape) or 1)]
-        else:
-            discrete = isinstance(declared, Discrete)
-            for action in as_tuple(declared.actions if discrete else declared, Action, "actions"):
-                self._effectors.append((action.bind(world), len(self.names)))
-                self.names += self._effectors[-1][0].names
-            if not self.names:
-                raise TaskError(f"{type(world.task).__name__} has no actions; declare some, such as Force(...)")
-            self._table = declared.table(len(self.names)) if discrete else None
-            self.space = (
-                spaces.Box(-1.0, 1.0, (len(self.names),)) if self._table is None else spaces.Discrete(len(self._table))
-            )
-        self._discrete = isinstance(self.space, spaces.Discrete)
+        self.raw = isinstance(declared, spaces.Space)
+        self.space: Any = self._own_space(declared) if self.raw else self._bind(declared)
+        self.discrete = not isinstance(self.space, spaces.Box)
         self._shape = world.num_worlds, *self.space.shape
         self._given = self.values = np.zeros((world.num_worlds, len(self.names)))
         self.queue = np.zeros((world.num_worlds, delay, len(self.names)))
-        if not self._discrete:
+        if self.discrete:
+            self._first, self._count = choices_of(self.space)
+        else:
             self._clip = bind(_clip, self._given, self.space.low.astype(float), self.space.high.astype(float))
+
+    def _own_space(self, space: Any) -> Any:
+        flat = isinstance(space, spaces.Box | spaces.MultiDiscrete | spaces.MultiBinary) and len(space.shape) == 1
+        if not flat and not isinstance(space, spaces.Discrete):
+            raise TaskError(
+                f"actions may be a flat Box, MultiDiscrete or MultiBinary, a Discrete, or a Dict of them, not {space}"
+            )
+        if type(self._world.task).act is Task.act:
+            raise TaskError(f"{type(self._world.task).__name__} declares an action space, so it needs an act method")
+        self.names = [f"action[{index}]" for index in range(sum(space.shape) or 1)]
+        return copy.deepcopy(space)
+
+    def _bind(self, declared: Any) -> Any:
+        items = declared if isinstance(declared, tuple | list) else [declared]
+        choices: list[Any] = [each for each in items if isinstance(each, Discrete)]
+        if 0 < len(choices) < len(items):
+            raise TaskError("actions mixes Discrete with continuous ones; give each kind its own key of a dict")
+        for group in choices or [None]:
+            first = len(self.names)
+            for action in as_tuple(group.actions if group else declared, Action, "actions"):
+                self._effectors.append((action.bind(self._world), len(self.names)))
+                self.names += self._effectors[-1][0].names
+            if len(self.names) == first:
+                raise TaskError(f"{type(self._world.task).__name__} has no actions; declare some, such as Force(...)")
+            if group:
+                self._tables.append(group.table(len(self.names) - first))
+        if isinstance(declared, Discrete):
+            return spaces.Discrete(len(self._tables[0]))
+        if choices:
+            return spaces.MultiDiscrete([len(table) for table in self._tables])
+        return spaces.Box(-1.0, 1.0, (len(self.names),))
 
     def read(self, action: Any, single: bool) -> None:
         """Take in a batch of actions, or with `single` the one world's. Changes nothing if they are refused."""
@@ -73,32 +94,36 @@ class Actor:
         if given.shape != shape or given.dtype.kind not in "fiub":
             rows = f", one for each of {shape[0]} worlds" if not single else ""
             found = f"{given.dtype} of shape {given.shape}" if given.dtype.kind in "fiub" else repr(action)[:80]
-            raise ValueError(f"the action must be numbers of shape {shape}{rows}, not {found}")
+            raise ValueError(f"{self._label} must be numbers of shape {shape}{rows}, not {found}")
         ignored = self._world.store.ignored
-        if self._discrete:
-            choice = np.where(ignored, self.space.start, given) - self.space.start
-            valid = (choice >= 0) & (choice < self.space.n) & (choice == np.floor(choice))
-            if not valid.all():
-                world = valid.argmin()
-                last = self.space.start + self.space.n - 1
-                raise ValueError(
-                    f"the action for world {world} is {given.flat[world]}; it must be a whole number from "
-                    f"{self.space.start} to {last}"
-                )
-            self._given[...] = (
-                (choice + self.space.start)[:, None] if self._table is None else self._table[choice.astype(int)]
-            )
+        if self.discrete:
+            self._read_choices(given.reshape(len(ignored), -1), ignored)
         else:
             self._given[...] = given
             world = self._clip(ignored)
             if world >= 0:
                 raise ValueError(
-                    f"the action for world {world} is {given.reshape(self._shape)[world]}: NaN or infinite"
+                    f"{self._label} for world {world} is {given.reshape(self._shape)[world]}: NaN or infinite"
                 )
+
+    def _read_choices(self, given: np.ndarray, ignored: np.ndarray) -> None:
+        choice = np.where(ignored[:, None], self._first, given) - self._first
+        valid = (choice >= 0) & (choice < self._count) & (choice == np.floor(choice))
+        if not valid.all():
+            world, column = np.argwhere(~valid)[0]
+            first, place = self._first[column], f" in column {column}" * bool(self.space.shape)
+            raise ValueError(
+                f"{self._label} for world {world} is {given[world, column]}{place}; it must be a whole number from "
+                f"{first} to {first + self._count[column] - 1}"
+            )
+        if self.raw:
+            self._given[...] = choice + self._first
+        else:
+            np.concatenate([table[each] for table, each in zip(self._tables, choice.astype(int).T)], 1, self._given)
 
     def delay(self, steps: np.ndarray) -> None:
         """Until the first action arrives, declared actions are 0, and a raw space holds that first action."""
-        if self._raw:
+        if self.raw:
             self.queue[steps == 1] = self._given[steps == 1, None]
         self.values = self.queue[:, 0].copy()
         self.queue[:, :-1], self.queue[:, -1] = self.queue[:, 1:], self._given
@@ -109,36 +134,53 @@ class Actor:
                 apply(self.values, first)
 
     def for_hook(self) -> np.ndarray:
-        return self.values[:, 0].astype(np.int64) if self._raw and self._discrete else self.values.copy()
+        return self.values.astype(np.int64).reshape(self._shape) if self.raw and self.discrete else self.values.copy()
+
+
+class ActorDict:
+    """Actions by key: those of a task's agents, or one agent's `Dict`."""
+
+    def __init__(self, parts: dict[str, Any], label: str) -> None:
+        self._parts, self._label = parts, label
+        self.space = spaces.Dict({key: part.space for key, part in parts.items()})
+        self.names = {key: part.names for key, part in parts.items()}
+
+    def read(self, action: Any, single: bool) -> None:
+        if fault := key_fault(action, self._parts):
+            raise ValueError(f"{self._label} must be a dict with a key for each of {tuple(self._parts)}; {fault}")
+        for key, part in self._parts.items():
+            part.read(action[key], single)
+
+    def for_hook(self) -> dict[str, Any]:
+        return {key: part.for_hook() for key, part in self._parts.items()}
 
 
 class Actors:
-    """The actions of a task's one agent, or of each of its agents."""
+    """All of a task's actions. `each` lists their arrays, agent by agent and key by key."""
 
     def __init__(self, world: TaskWorld, delay: int) -> None:
         task = world.task
-        self._world, self._delay, self._agents = world, delay, task.agents
-        if task.agents and (not isinstance(task.actions, Mapping) or set(task.actions) != set(task.agents)):
-            raise TaskError(f"{type(task).__name__}.actions must be a dict with a key for each of {task.agents}")
-        self.each = [
-            Actor(world, task.actions[agent] if agent else task.actions, delay) for agent in task.agents or [""]
-        ]
-        self.space = (
-            spaces.Dict({agent: actor.space for agent, actor in zip(task.agents, self.each)})
-            if task.agents
-            else self.each[0].space
-        )
-        self.names = {agent: actor.names for agent, actor in zip(task.agents, self.each)} or self.each[0].names
+        self._world, self._delay = world, delay
+        declared = task.actions
+        if task.agents:
+            if fault := key_fault(declared, task.agents):
+                name = type(task).__name__
+                raise TaskError(f"{name}.actions must be a dict with a key for each of {task.agents}; {fault}")
+            declared = {agent: declared[agent] for agent in task.agents}
+        self.each: list[Actor] = []
+        self._root = self._build(declared, "the action")
+        self.space: Any = self._root.space
+        self.names: Any = self._root.names
         self._hook = None if type(task).act is Task.act else task.act
 
+    def _build(self, declared: Any, label: str) -> Any:
+        if isinstance(declared, Mapping) and declared:
+            return ActorDict({key: self._build(each, f'{label}["{key}"]') for key, each in declared.items()}, label)
+        self.each.append(Actor(self._world, declared, self._delay, label))
+        return self.each[-1]
+
     def read(self, action: Any, single: bool) -> None:
-        if not self._agents:
-            self.each[0].read(action, single)
-            return
-        if fault := key_fault(action, self._agents):
-            raise ValueError(f"the actions must be a dict with a key for each of {self._agents}; {fault}")
-        for agent, actor in zip(self._agents, self.each):
-            actor.read(action[agent], single)
+        self._root.read(action, single)
 
     def apply(self, first_tick: bool, steps: np.ndarray) -> None:
         for actor in self.each:
@@ -146,5 +188,4 @@ class Actors:
                 actor.delay(steps)
             actor.apply(first_tick)
         if self._hook:
-            values = [actor.for_hook() for actor in self.each]
-            self._hook(self._world, dict(zip(self._agents, values)) if self._agents else values[0])
+            self._hook(self._world, self._root.for_hook())

@@ -1,6 +1,6 @@
 """A batch's randomised parameters: drawing, pinning and reading them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,12 @@ from keel_gym.errors import TaskError, suggest
 from keel_gym.task.declarations import as_tuple
 from keel_gym.task.randomize import Randomize
 from keel_gym.task.world import TaskWorld
+
+
+def _unnested(pins: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Minari stores a name such as "arm/hand.mass" as a path, and gives it back as nested dicts."""
+    for name, value in pins.items():
+        yield from _unnested(value, f"{prefix}{name}/") if isinstance(value, Mapping) else [(f"{prefix}{name}", value)]
 
 
 class Parameters:
@@ -22,12 +28,21 @@ class Parameters:
         self.factors = np.ones((world.num_worlds, len(declared)))
         self.pins: dict[str, np.ndarray] = {}
 
-    def checked(self, pins: Mapping[str, Any] | None) -> dict[str, np.ndarray]:
-        result = {}
-        for name, value in (pins or {}).items():
+    def pin(self, pins: Mapping[str, Any] | None, worlds: np.ndarray) -> None:
+        """Replace the pins of some worlds. NaN marks a world that has none."""
+        given = self.checked(pins, len(worlds))
+        table = {name: np.full(len(self.factors), self.pins.get(name, np.nan)) for name in self.pins | given}
+        for name, factors in table.items():
+            factors[worlds] = given.get(name, np.nan)
+        self.pins = table
+
+    def checked(self, pins: Mapping[str, Any] | None, count: int | None = None) -> dict[str, np.ndarray]:
+        """Factors by name, for `count` worlds or for all."""
+        result, count = {}, len(self.factors) if count is None else count
+        for name, value in _unnested(pins or {}):
             if name not in self.names:
                 raise ValueError(f'the task does not randomise "{name}"{suggest(name, self.names)}')
-            factor, count = np.array(value, float), len(self.factors)
+            factor = np.array(value, float)
             if factor.shape not in ((), (count,)) or not ((factor >= 0) & (factor < np.inf)).all():
                 raise ValueError(f'pin "{name}" to a finite factor of 0 or more, or to {count} of them, not {value!r}')
             result[name] = np.broadcast_to(factor, count)
@@ -36,10 +51,10 @@ class Parameters:
     def draw(self, world: TaskWorld, pins: dict[str, np.ndarray]) -> None:
         """A pinned parameter still uses its draw, so pinning changes nothing else in the episode."""
         if self.names:
-            factors, pins = world.rng.uniform(self._low, self._high, len(self.names)), self.pins | pins
+            factors = world.rng.uniform(self._low, self._high, len(self.names))
             for column, (name, apply) in enumerate(zip(self.names, self._appliers)):
-                if name in pins:
-                    factors[:, column] = pins[name][world.indices]
+                for pinned in (each[name][world.indices] for each in (self.pins, pins) if name in each):
+                    np.copyto(factors[:, column], pinned, where=~np.isnan(pinned))
                 apply(world, factors[:, column])
             self.factors[world.indices] = factors
 

@@ -15,22 +15,29 @@ tasks: dict[str, type[Task]] = {}
 
 
 def register(env_id: str, task: type[Task]) -> None:
-    """Make a task available by id: to Gymnasium, or to PettingZoo if it has several agents. An id may be reused."""
+    """Make a task available by id, to Gymnasium and to every function here that takes one. An id may be reused."""
     if not (isinstance(task, type) and issubclass(task, Task)):
         raise TypeError(f"register takes a subclass of keel_gym.Task, not {task!r}")
+    unregister(env_id)
+    gymnasium.register(
+        env_id,
+        entry_point="keel_gym.adapters.env:KeelEnv",
+        vector_entry_point="keel_gym.adapters.vector:KeelVectorEnv",
+        max_episode_steps=task.max_steps,
+        kwargs={"task": importable_name(task) or task},  # a name keeps the spec serialisable
+    )
+    tasks[env_id] = task
+
+
+def unregister(env_id: str) -> None:
     if tasks.pop(env_id, None):
         gymnasium.registry.pop(env_id, None)
-    if not task.agents:
-        # A name keeps the spec serialisable, but only a task from a module can be found again by one.
-        importable = task.__module__ != "__main__" and vars(sys.modules[task.__module__]).get(task.__qualname__) is task
-        gymnasium.register(
-            env_id,
-            entry_point="keel_gym.adapters.env:KeelEnv",
-            vector_entry_point="keel_gym.adapters.vector:KeelVectorEnv",
-            max_episode_steps=task.max_steps,
-            kwargs={"task": f"{task.__module__}:{task.__qualname__}" if importable else task},
-        )
-    tasks[env_id] = task
+
+
+def importable_name(task: type[Task]) -> str | None:
+    """The name by which another process finds a task. One from a notebook, a script or a function has none."""
+    found = task.__module__ != "__main__" and getattr(sys.modules.get(task.__module__), task.__qualname__, None) is task
+    return f"{task.__module__}:{task.__qualname__}" if found else None
 
 
 def import_module_or_file(name: str) -> ModuleType:

@@ -103,7 +103,13 @@ class Scorer:
             {"reward_terms": dict(zip(self.names, self.totals[world.indices].T))} if self.names else {}
         )
         success = self._task.success(world)
-        if success is not None:
+        if self._task.agents and isinstance(success, Mapping):
+            if fault := key_fault(success, self._task.agents):
+                raise self._error("success", f"must return bools, or a dict of them by agent; {fault}")
+            summary["is_success"] = {
+                agent: self._flags("success", success[agent], world.shape) for agent in self._task.agents
+            }
+        elif success is not None:
             summary["is_success"] = self._flags("success", success, world.shape)
         return summary
 

@@ -18,13 +18,15 @@ GOAL_KEYS = ("achieved_goal", "desired_goal")
 
 @dataclass(frozen=True)
 class Recipe:
-    """How `keel-gym train` trains a task with Stable-Baselines3."""
+    """How `keel-gym train` trains a task."""
 
     algorithm: str = "PPO"  # PPO, SAC or DQN; an off-policy one replays a goal task with hindsight
     steps: int = 1_000_000
     num_envs: int = 256
     settings: Mapping[str, Any] = field(default_factory=dict)  # over the algorithm's defaults for wide batches
     normalize: bool = True
+    learner: str = "sb3"  # or "sbx", which has the same algorithms in JAX
+    opponent: str | None = None  # for teams: "self" (frozen copies), "baseline" or "random"; None trains every agent
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,11 @@ class Task:
     """
 
     scene: ClassVar[Any] = None  # a file's name or path, or a scene as a dict
-    actions: ClassVar[Any] = ()  # declared actions, or a Box or Discrete space for `act`
+    actions: ClassVar[Any] = ()  # declared actions or a space for `act`; or a dict of either
     observations: ClassVar[Any] = ()  # terms for a flat space, or a dict of them for a Dict space
     randomize: ClassVar[Any] = ()
     agents: ClassVar[tuple[str, ...]] = ()  # with several, actions, observations and rewards are dicts by agent
+    teams: ClassVar[tuple[tuple[str, ...], ...]] = ()  # who plays with whom against an opponent; by default each alone
 
     engine: ClassVar[str | None] = None  # None: pymunk in 2D, pybullet in 3D
     gravity: ClassVar[tuple[float, ...] | None] = None  # None: 980 downwards in 2D, 9.81 in 3D
@@ -75,7 +78,10 @@ class Task:
         return False
 
     def success(self, world: "TaskWorld") -> Any:
-        """Judged as an episode ends, for `info["is_success"]`. None if the task has no goal."""
+        """Judged as an episode ends, for `info["is_success"]`. None if the task has no goal.
+
+        A task with several agents may give a dict by agent, which then decides who has won.
+        """
         return None
 
     def observe(self, world: "TaskWorld") -> Any:

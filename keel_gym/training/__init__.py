@@ -1,1 +1,1 @@
-"""Training with Stable-Baselines3, and the run folders that it leaves."""
+"""Training with Stable-Baselines3 or SBX, and the run folders that it leaves."""

@@ -1,33 +1,35 @@
-"""Training a task from its recipe, and loading the result as a policy."""
+"""Training a task from its recipe, and going on with a run."""
 
-import itertools
-import re
-from collections.abc import Callable
+from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from keel_gym.core.building import whole_number
 from keel_gym.core.registry import find_task
 from keel_gym.files import PathLike, remove_drafts
 from keel_gym.sb3 import make_vec_env
+from keel_gym.task.base import Task
+from keel_gym.training import hyperparameters, provenance
+from keel_gym.training.checkpoint import load_model, load_replay
+from keel_gym.training.policy import load_policy
 from keel_gym.training.progress import Progress
-from keel_gym.training.run import Settings, algorithm_class, load_checkpoint
+from keel_gym.training.run import MODEL, REPLAY, Settings, as_recorded, claim_folder
+from keel_gym.training.self_play import SelfPlay
 
-# What each algorithm needs to suit hundreds of worlds, where its own defaults suit one.
-WIDE_DEFAULTS: dict[str, dict[str, Any]] = {
-    "PPO": {"n_steps": 32, "batch_size": 1024, "n_epochs": 4, "learning_rate": 2e-3},
-    "SAC": {"learning_starts": 5000, "gradient_steps": 8, "learning_rate": 1e-3},
-    "DQN": {"learning_starts": 5000, "train_freq": 1, "gradient_steps": 4, "batch_size": 256, "learning_rate": 1e-3},
-}
+__all__ = ["load_policy", "resume", "train"]
 _PIXEL_ENVS = 32
 
 
-def _wrapped_envs(settings: Settings, num_envs: int, **overrides: Any) -> Any:
+def _wrapped_envs(task: type[Task], settings: Settings) -> Any:
     from stable_baselines3.common.vec_env import VecNormalize
 
-    envs = make_vec_env(settings.task, num_envs, **(settings.env | overrides))
+    # Self-play puts its own opponent in place once there is a model to copy.
+    opponent: Any = {"opponent": "random" if settings.opponent == "self" else settings.opponent} if task.agents else {}
+    envs = make_vec_env(task, settings.num_envs, **opponent, **settings.env)
     if not settings.normalize:
         return envs
     space = envs.observation_space
@@ -42,15 +44,26 @@ def _wrapped_envs(settings: Settings, num_envs: int, **overrides: Any) -> Any:
 def _new_model(settings: Settings, envs: Any) -> Any:
     from stable_baselines3 import HerReplayBuffer
 
-    space, hyperparameters = envs.observation_space, dict(settings.hyperparameters)
-    policy = (
-        "MultiInputPolicy" if isinstance(space, spaces.Dict) else "CnnPolicy" if len(space.shape) == 3 else "MlpPolicy"
-    )
-    if settings.algorithm != "PPO" and envs.has_attr("compute_reward"):
-        hyperparameters["replay_buffer_class"] = HerReplayBuffer
-    return algorithm_class(settings.algorithm)(
-        policy, envs, seed=_spread(settings.seed, 0), device="cpu", **hyperparameters
-    )
+    learner, algorithm, core = settings.learner, settings.algorithm, envs.unwrapped
+    arguments = hyperparameters.arguments(learner, algorithm, settings.hyperparameters, envs.observation_space)
+    if algorithm != "PPO" and envs.has_attr("compute_reward"):
+        arguments["replay_buffer_class"] = HerReplayBuffer
+    try:
+        model = hyperparameters.algorithm_class(learner, algorithm)(
+            env=envs, seed=_spread(settings.seed, 0), **arguments
+        )
+    except AssertionError as error:  # which is how SB3 refuses its arguments
+        raise ValueError(f"{learner}'s {algorithm} refuses: {error}") from None
+    agents = core.task.agents
+    observed, acted, space = core.observation_names, core.action_names, core.batch.actors.space
+    model.task_layout = {  # saved with the model, so that its policy needs no env
+        "agents": agents,
+        "action_space": space[agents[0]] if agents else space,
+        "observation_names": observed[agents[0]] if agents else observed,
+        "action_names": acted[agents[0]] if agents else acted,
+        "seconds_per_step": core.task.dt * core.task.frame_skip,
+    }
+    return model
 
 
 def _spread(seed: int, steps_done: int) -> int:
@@ -58,67 +71,95 @@ def _spread(seed: int, steps_done: int) -> int:
     return int(np.random.SeedSequence([seed, steps_done]).generate_state(1)[0] >> 1)
 
 
-def _claim_folder(out: PathLike | None, task: str) -> Path:
-    stem = re.sub(r"[^\w.-]", "_", task.rpartition("/")[2].rpartition(":")[2])
-    for folder in [Path(out)] if out else (Path("runs") / f"{stem}-{number}" for number in itertools.count(1)):
-        try:
-            folder.mkdir(parents=True)
-            return folder
-        except FileExistsError:
-            if out and folder.is_dir() and not any(folder.iterdir()):
-                return folder
-    raise FileExistsError(f"{out} exists, and a run is never overwritten; choose another --out, or use --resume")
+def _opponent_name(opponent: Any) -> str | None:
+    if opponent is None or opponent in ("self", "baseline", "random"):
+        return opponent
+    if not isinstance(opponent, str | Path) or not Path(opponent).is_dir():
+        raise ValueError(f'an opponent to train against is "self", "baseline", "random" or a run, not {opponent!r}')
+    return str(Path(opponent).resolve())
 
 
 def train(
-    task: str,
+    task: str | type[Task],
     seed: int = 0,
     steps: int | None = None,
     out: PathLike | None = None,
     num_envs: int | None = None,
     progress: bool = True,
+    *,
+    learner: str | None = None,
+    hyper: Mapping[str, Any] | None = None,
+    opponent: PathLike | None = None,
     **env: Any,
 ) -> Path:
-    """Train by the task's recipe, and return the run folder. After Ctrl-C it holds a checkpoint."""
-    recipe = find_task(task).recipe
-    if recipe.algorithm not in WIDE_DEFAULTS:
-        raise ValueError(f"a recipe's algorithm is one of {', '.join(WIDE_DEFAULTS)}, not {recipe.algorithm}")
-    hyperparameters = WIDE_DEFAULTS[recipe.algorithm] | dict(recipe.settings)
-    if "pixels" in env.get("obs_type", ""):
-        num_envs, hyperparameters["learning_rate"] = num_envs or _PIXEL_ENVS, 3e-4
-        hyperparameters |= {"batch_size": 256} | ({} if recipe.algorithm == "PPO" else {"buffer_size": 50_000})
+    """Train a task, named by its id or its class, and return the run folder. After Ctrl-C that holds a checkpoint.
+
+    The task's recipe gives whatever is not passed. `out` is the folder, by default a new one under `runs/`. `learner`
+    is "sb3" or "sbx", and `hyper` has keywords for its algorithm. With several agents, `opponent` is "self" (frozen
+    copies of the learner), "baseline", "random" or a run folder; without one, the policy learns to play every agent.
+    `env` has keywords for `make`. Bad settings raise `ValueError` or `TypeError` before anything is written.
+    """
+    cls = find_task(task)
+    recipe, pixels = cls.recipe, "pixels" in env.get("obs_type", "")
+    learner, opponent = learner or recipe.learner, _opponent_name(opponent or recipe.opponent)
+    hyperparameters.algorithm_class(learner, recipe.algorithm)
+    if opponent and not cls.agents:
+        raise ValueError(f"{cls.__name__} has one agent, so it has no opponent")
     settings = Settings(
-        task, seed, steps or recipe.steps, num_envs or recipe.num_envs, recipe.algorithm, hyperparameters,
-        recipe.normalize, env,
+        provenance.name_of(task), whole_number("seed", seed, 0), whole_number("steps", steps or recipe.steps, 1),
+        num_envs or (_PIXEL_ENVS if pixels else recipe.num_envs), recipe.algorithm,
+        hyperparameters.chosen(recipe, pixels, hyper or {}), recipe.normalize, env, learner=learner, opponent=opponent,
     )  # fmt: skip
-    envs = _wrapped_envs(settings, settings.num_envs)
-    try:
-        settings.env = env | {"engine": envs.unwrapped.physics.engine}
+    with closing(_wrapped_envs(cls, settings)) as envs:
+        core = envs.unwrapped
+        settings.env = env | {"engine": core.physics.engine}
+        settings.fields, settings.source_hash = provenance.fields_of(core.task), provenance.source_hash(core.task)
         model = _new_model(settings, envs)
-        folder = _claim_folder(out, task)
+        folder = claim_folder(out, settings.task)
         settings.write(folder)
+        provenance.keep_task(cls, folder)
         _learn(model, settings, folder, progress)
-    finally:
-        envs.close()
     return folder
 
 
-def resume(folder: PathLike, steps: int | None = None, progress: bool = True) -> Path:
-    """Go on from a run's checkpoint, to its planned steps or to `steps`. A replay buffer starts empty again."""
-    settings = Settings.read(folder)
-    envs = _wrapped_envs(settings, settings.num_envs)
-    try:
-        model = load_checkpoint(folder, settings, envs)
+def _refuse_other_settings(folder: Path, settings: Settings, asked: dict[str, Any]) -> None:
+    hyper = hyperparameters.overridden(settings.hyperparameters, asked.pop("hyper", None) or {})
+    asked["opponent"] = _opponent_name(asked.get("opponent"))
+    own = {name: getattr(settings, name) for name in ("seed", "num_envs", "learner", "opponent")}
+    recorded = (settings.fields or {}) | settings.env | own
+    pairs = [(name, recorded.get(name), value) for name, value in asked.items() if value is not None]
+    pairs += [(name, settings.hyperparameters.get(name), value) for name, value in hyper.items()]
+    for name, before, value in pairs:
+        if as_recorded(value) != before:
+            raise ValueError(
+                f"{folder} was trained with {name}={before!r}, not {value!r}; a resumed run keeps its settings, but "
+                "for its steps and workers"
+            )
+
+
+def resume(folder: PathLike, steps: int | None = None, progress: bool = True, **same: Any) -> Path:
+    """Go on from a run's checkpoint and replay buffer, to its planned steps or to `steps`.
+
+    `same` may repeat any keyword that `train` was given, and `ValueError` says if one differs. `workers` may change.
+    """
+    folder, settings = Path(folder), Settings.read(folder)
+    task = provenance.task_of(folder, settings)
+    if "workers" in same:
+        settings.env["workers"] = same["workers"]
+    _refuse_other_settings(folder, settings, same)
+    with closing(_wrapped_envs(task, settings)) as envs:
+        provenance.warn_of_changes(folder, settings, envs.unwrapped.task)
+        model, _ = load_model(folder / MODEL, settings, envs)
         model.set_random_seed(_spread(settings.seed, model.num_timesteps))
-        if hasattr(model, "learning_starts"):
+        if (folder / REPLAY).exists():
+            load_replay(model.replay_buffer, folder / REPLAY)
+        elif hasattr(model, "learning_starts"):
             model.learning_starts = model.num_timesteps + settings.hyperparameters["learning_starts"]
         remove_drafts(folder)
         settings.steps = steps or settings.steps
-        settings.write(Path(folder))
-        _learn(model, settings, Path(folder), progress)
-    finally:
-        envs.close()
-    return Path(folder)
+        settings.write(folder)
+        _learn(model, settings, folder, progress)
+    return folder
 
 
 def _learn(model: Any, settings: Settings, folder: Path, progress: bool) -> None:
@@ -130,19 +171,10 @@ def _learn(model: Any, settings: Settings, folder: Path, progress: bool) -> None
     try:
         with Progress(model, settings, folder, progress) as callback:
             model.learn(
-                max(settings.steps - model.num_timesteps, 0), callback, reset_num_timesteps=not model.num_timesteps
+                max(settings.steps - model.num_timesteps, 0),
+                [callback, SelfPlay(settings, folder)] if settings.opponent == "self" else callback,
+                log_interval=None,
+                reset_num_timesteps=not model.num_timesteps,
             )
     finally:
         torch.set_num_threads(threads)
-
-
-def load_policy(folder: PathLike, **env: Any) -> Callable[[Any], np.ndarray]:
-    """A run's deterministic policy, as a function of raw observations, one or a batch."""
-    settings = Settings.read(folder)
-    envs = _wrapped_envs(settings, 1, **env)
-    try:
-        model = load_checkpoint(folder, settings, envs)
-    finally:
-        envs.close()
-    normalize = envs.normalize_obs if settings.normalize else lambda observation: observation
-    return lambda observation: model.predict(normalize(observation), deterministic=True)[0]

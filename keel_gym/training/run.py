@@ -1,27 +1,22 @@
-"""A run folder: its settings, its one checkpoint, and its log.
-
-`model.zip` is Stable-Baselines3's own format with one more member, the normalisation, so one atomic rename
-commits a whole checkpoint.
-"""
+"""A run folder: the names of its files, and its settings."""
 
 import importlib.metadata
+import itertools
 import json
 import platform
-import warnings
-import zipfile
+import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from keel_gym.errors import require
 from keel_gym.files import PathLike, atomic_path
 
-VERSION = 1
+VERSION = 2
 SETTINGS, MODEL, LOG, CURVE = "run.json", "model.zip", "progress.csv", "learning_curve.png"
-_NORMALIZATION = "normalization.json"
-_PACKAGES = ("keel-gym", "gymnasium", "numba", "numpy", "pybullet", "pymunk", "stable-baselines3", "torch")
+REPLAY, TASK, OPPONENTS, TENSORBOARD = "replay_buffer.npz", "task.pkl", "opponents", "tensorboard"
+_PACKAGES = ("keel-gym", "gymnasium", "numba", "numpy", "pybullet", "pymunk", "stable-baselines3", "torch", "sbx-rl")
 
 
 def versions() -> dict[str, str]:
@@ -30,6 +25,15 @@ def versions() -> dict[str, str]:
         for distribution in importlib.metadata.distributions(name=name):
             found[name] = distribution.version
     return found
+
+
+def as_recorded(value: Any) -> Any:
+    """A value as it reads back from `run.json`. What JSON cannot hold is described, without its address."""
+
+    def describe(other: Any) -> Any:
+        return other.tolist() if isinstance(other, np.ndarray | np.generic) else re.sub(r" at 0x\w+", "", repr(other))
+
+    return json.loads(json.dumps(value, default=describe))
 
 
 @dataclass
@@ -44,16 +48,24 @@ class Settings:
     env: dict[str, Any]  # keywords for `make`
     versions: dict[str, str] = field(default_factory=versions)
     version: int = VERSION
+    # Version 1 lacks the rest, and these defaults describe its runs.
+    learner: str = "sb3"
+    opponent: str | None = None
+    fields: dict[str, Any] | None = None  # the task's
+    source_hash: str | None = None
 
     def write(self, folder: Path) -> None:
         with atomic_path(folder / SETTINGS) as draft:
-            draft.write_text(json.dumps(asdict(self), indent=2, default=repr) + "\n", "utf-8")
+            recorded = as_recorded(asdict(self) | {"version": VERSION})
+            draft.write_text(json.dumps(recorded, indent=2) + "\n", "utf-8")
 
     @classmethod
     def read(cls, folder: PathLike) -> "Settings":
         path = Path(folder) / SETTINGS
         if not path.is_file():
-            raise FileNotFoundError(f"{folder} is no run folder: it has no {SETTINGS}")
+            inner = next(Path(folder).glob(f"*/{SETTINGS}"), None)
+            hint = f"; {inner.parent} is one" if inner else ""
+            raise FileNotFoundError(f"{folder} is no run folder: it has no {SETTINGS}{hint}")
         try:
             data = json.loads(path.read_bytes())
             if data["version"] <= VERSION:
@@ -63,41 +75,14 @@ class Settings:
         raise ValueError(f"{path}: version {data['version']} is newer than this keel_gym reads; upgrade keel_gym")
 
 
-def algorithm_class(name: str) -> Any:
-    return getattr(require("stable_baselines3", "Training", "train"), name)
-
-
-def _statistics(normalizer: Any) -> dict[str, Any]:
-    """A `VecNormalize`'s running statistics, by name."""
-    observed = getattr(normalizer, "obs_rms", {})
-    by_key = observed if isinstance(observed, dict) else {"": observed}
-    return {"return": normalizer.ret_rms} | {f"observation/{key}": each for key, each in by_key.items()}
-
-
-def save_checkpoint(model: Any, folder: Path) -> None:
-    normalizer = model.get_vec_normalize_env()
-    with atomic_path(folder / MODEL) as draft:
-        model.save(draft)
-        if normalizer is not None:
-            data = {
-                name: {key: np.asarray(value).tolist() for key, value in vars(each).items()}
-                for name, each in _statistics(normalizer).items()
-            }
-            with zipfile.ZipFile(draft, "a") as archive:
-                archive.writestr(_NORMALIZATION, json.dumps(data))
-
-
-def load_checkpoint(folder: PathLike, settings: Settings, envs: Any) -> Any:
-    """The model, attached to `envs`. If those are a `VecNormalize`, it gets the saved statistics."""
-    path = Path(folder) / MODEL
-    if not zipfile.is_zipfile(path):
-        raise FileNotFoundError(f"{folder} has no whole {MODEL}; train again")
-    if settings.normalize:
-        with zipfile.ZipFile(path) as archive:
-            data = json.loads(archive.read(_NORMALIZATION))
-        for name, each in _statistics(envs).items():
-            vars(each).update({key: np.array(value)[()] for key, value in data[name].items()})
-    with warnings.catch_warnings():
-        # SB3 takes the n-step buffer that it saved, with its settings, for one of ours.
-        warnings.filterwarnings("ignore", r"`n_steps=\d+` is ignored")
-        return algorithm_class(settings.algorithm).load(path, env=envs, device="cpu")
+def claim_folder(out: PathLike | None, task: str) -> Path:
+    """Make `out`, or a new folder under `runs/`."""
+    stem = re.sub(r"[^\w.-]", "_", task.rpartition("/")[2].rpartition(":")[2])
+    for folder in [Path(out)] if out else (Path("runs") / f"{stem}-{number}" for number in itertools.count(1)):
+        try:
+            folder.mkdir(parents=True)
+            return folder
+        except FileExistsError:
+            if out and folder.is_dir() and not any(folder.iterdir()):
+                return folder
+    raise FileExistsError(f"{out} exists, and a run is never overwritten; choose another --out, or use --resume")
