@@ -25,7 +25,7 @@ def take(tree: Any, index: Any) -> Any:
 def put(tree: Any, index: Any, values: Any) -> None:
     if type(tree) is dict:
         for key in tree:
-            put(tree[key], index, values[key])
+            put(tree[key], index, values[key] if isinstance(values, Mapping) else values)
     else:
         tree[index] = values
 
