@@ -46,7 +46,13 @@ def _read(work: Record, table: Record, row: int, target: Record) -> None:
 
 @inline
 def _read_words(work: Record, table: Record, row: int, first: int, words: int, target: Record) -> None:
-    transpose(row_address(table, work.first, row) + 8 * first, table.stride, work.count, words, address(target) + first * BYTES)  # fmt: skip
+    transpose(
+        row_address(table, work.first, row) + 8 * first,
+        table.stride,
+        work.count,
+        words,
+        address(target) + first * BYTES,
+    )
 
 
 @inline
@@ -105,9 +111,7 @@ def _load_model(work: Record) -> None:
     sources = work.sources
     bodies = _is_due(work, sources.bodies) or _is_due(work, sources.kinds) or _is_due(work, sources.soft_bodies)
     if _is_due(work, sources.gravity):
-        gravity = work.gravity_words
-        transpose(row_address(sources.gravity, work.first, 0), sources.gravity.stride, work.count, 3, address(gravity))
-        work.gravity = vec(gravity)
+        _read_words(work, sources.gravity, 0, 0, 3, work)  # it is the first field
     mass = splat(0.0)
     for index in range(work.link_count if bodies else 0):
         slot = work.links[index].child
@@ -145,7 +149,9 @@ def _load_still_body(work: Record, slot: int) -> bool:
     if work.planar:
         motion.orientation = about_z(motion.angle)
     shift, turn = sub(motion.position, pose.position), sub(motion.orientation[:3], before[:3])
-    same = (abs(shift[0]) + abs(shift[1]) + abs(shift[2]) + abs(turn[0]) + abs(turn[1]) + abs(turn[2]) == 0.0) & (motion.orientation[3] == before[3])  # fmt: skip
+    same = (abs(shift[0]) + abs(shift[1]) + abs(shift[2]) + abs(turn[0]) + abs(turn[1]) + abs(turn[2]) == 0.0) & (
+        motion.orientation[3] == before[3]
+    )
     if not bits(~same):
         return False
     pose.position, pose.axes, body.reference = motion.position, basis(motion.orientation), motion.position
@@ -159,7 +165,11 @@ def _note_jolt(work: Record, link: Record, body: Record) -> None:
     driven = (work.poses[link.child].dynamic == 0.0) & (work.history[HAS_HISTORY] > 0.0)
     linear = choose(driven, scale(sub(motion.velocity, vec(before)), 1.0 / work.substep), nothing())
     angular = choose(driven, scale(sub(motion.angular_velocity, vec(before + 3)), 1.0 / work.substep), nothing())
-    body.jolt.linear, body.jolt.angular, body.jolted = linear, angular, bits(dot(linear, linear) + dot(angular, angular) > 0.0)  # fmt: skip
+    body.jolt.linear, body.jolt.angular, body.jolted = (
+        linear,
+        angular,
+        bits(dot(linear, linear) + dot(angular, angular) > 0.0),
+    )
     before[0], before[1], before[2] = choose(work.poses[link.child].dynamic > 0.0, nothing(), motion.velocity)
     before[3], before[4], before[5] = choose(work.poses[link.child].dynamic > 0.0, nothing(), motion.angular_velocity)
 
@@ -202,7 +212,13 @@ def load_block(place: int) -> int:
     _load_model(work)
     if work.damping_substep != work.substep:
         _set_damping(work)
-    transpose(row_address(sources.history, work.first, 0), sources.history.stride, work.count, work.history_words, address(work.history))  # fmt: skip
+    transpose(
+        row_address(sources.history, work.first, 0),
+        sources.history.stride,
+        work.count,
+        work.history_words,
+        address(work.history),
+    )
     for index in range(work.link_count):
         link = work.links[index]
         body = work.bodies[link.child]

@@ -73,7 +73,7 @@ STORED_WARM_START = record(key=_INT, force=3)
 TOUCH = Struct(
     point=3, normal=3, impulse=1, total_impulse=3, last_force=3, last_torque=3, hardest=1, last=1, key=int, touched=int
 )
-"""What a pair of shapes has done so far in this step. It begins with the floats of a contact row; `last` counts points."""
+"""What a pair of shapes has done so far in this step: a contact row's floats first. `last` counts points."""
 
 SOURCES = Struct(
     motion=TABLE, joint_states=TABLE, actuator_states=TABLE, history=TABLE, warm_starts=TABLE, accelerations=TABLE,
@@ -81,32 +81,29 @@ SOURCES = Struct(
 )  # fmt: skip
 
 STAGES = Struct(
-    load=int, substep=int, store=int, forward=int, weigh=int, warm_start=int, correct=int, kinematics=int, lone_bodies=int, inertia=int, bias=int, joint_forces=int,
-    velocities=int, factor=int, solve=int, joint_rows=int, loop_rows=int, measure_loops=int, contact_rows=int,
-    newton=int, gauss_seidel=int, stalled=int, bounce=int, report=int, integrate=int,
+    load=int, substep=int, forward=int, kinematics=int, velocities=int, lone_bodies=int, inertia=int, bias=int,
+    joint_forces=int, factor=int, solve=int, joint_rows=int, loop_rows=int, measure_loops=int, contact_rows=int,
+    newton=int, weigh=int, warm_start=int, gauss_seidel=int, stalled=int, bounce=int, correct=int, integrate=int,
+    report=int, store=int,
 )  # fmt: skip
 """Their addresses, or 0 for one that the scene does not need."""
 
 OPTIONS = Struct(
-    soft=int,
-    integrator=int,
-    elliptic=int,
-    implicit_damping=int,
-    safe_time_constant=int,
-    impedance_ratio=float,
+    soft=int, integrator=int, elliptic=int, implicit_damping=int, safe_time_constant=int, impedance_ratio=float,
     least_time=float,
-)
+)  # fmt: skip
 
 WORK = Struct(
     gravity=3, rate=1, peak_rate=1, least_inverse_mass=1,
     # The layout
-    sources=SOURCES, stages=STAGES, options=OPTIONS, worlds=int, slots=int, planar=int, shapes_vary=int, gravity_words=[1], links=[LINK], link_count=int, tree_links=int,
-    dof_count=int, tree_dofs=int, coordinate_count=int, places=[JOINT_PLACE], joint_count=int, still=[int],
-    still_count=int, last_dofs=[int], owners=[int], tops=[int], dof_history=[int], history_words=int, first_row_word=int, row_words=int, warm_room=int,
+    sources=SOURCES, stages=STAGES, options=OPTIONS, worlds=int, slots=int, planar=int, shapes_vary=int,
+    links=[LINK], link_count=int, tree_links=int, dof_count=int, tree_dofs=int, coordinate_count=int,
+    places=[JOINT_PLACE], joint_count=int, still=[int], still_count=int, last_dofs=[int], owners=[int], tops=[int],
+    dof_history=[int], history_words=int, first_row_word=int, row_words=int, warm_room=int,
     terms=[soft_tables.TERM], term_count=int, actuator_count=int, actuated=[int], actuated_count=int,
     # The block and the step at hand
-    pending=[int], first=int, count=int, lanes=int, substep=float, substeps=int, adaptive=int, number=int, model_is_loaded=int,
-    damping_substep=float, share=float, final=int, precision=float, iterations=int, duration=float,
+    pending=[int], first=int, count=int, lanes=int, substep=float, substeps=int, adaptive=int, number=int,
+    model_is_loaded=int, damping_substep=float, share=float, final=int, precision=float, iterations=int, duration=float,
     # The state, and smooth dynamics
     bodies=[BODY], poses=[POSE], joints=[JOINT], actuators=[ACTUATOR], history=[1], coordinates=[1], velocities=[1],
     old_velocities=[1], accelerations=[1], applied=[1], forces=[1], dampings=[1], mobile=[1], axes=[SPATIAL],

@@ -22,7 +22,10 @@ from keel_gym.engines.simd.records import NO_ROOM, work_at
 _PRECISION = 1e-2  # what a solve leaves of its largest change is mended by the next one's warm start
 # The rotation in a substep, in radians, past which the midpoint is corrected once, twice, and so on. A task that
 # fixes its substeps has chosen speed, and starts at the second.
-_CORRECTED_FROM = (0.02, 0.15, 0.3, 0.5)
+_CORRECTED_FROM = (0.03, 0.15, 0.3, 0.5)
+# A velocity lags its pose by half a substep, which shows as a wobble in a free mechanism's energy. One that is held or
+# driven throughout has no energy to keep, and may turn four times as far.
+_CONSTRAINED_SHARE = 0.25
 
 
 @inline
@@ -32,16 +35,17 @@ def _accelerate_trees(work: Record) -> None:
     run(stages.joint_forces, address(work))
     copy(work.inertia.values, work.factor.values, work.inertia.starts[dofs])
     factorise(work, work.factor, dofs)
-    midpoint, lanes, peak = work.mean_velocities, work.lanes, work.rate
+    midpoint, lanes, peak, share = work.mean_velocities, work.lanes, work.rate, splat(_CONSTRAINED_SHARE**2)
     work.bias_velocities, work.rate = midpoint, splat(0.0)
     for dof in range(dofs):
         midpoint[dof] = work.velocities[dof] + history[work.dof_history[dof]] * (0.5 * substep)
+        share = where((history[work.dof_history[dof] + 1] == 0.0) & (work.mobile[dof] > 0.0), 1.0, share)
     for number in range(not work.adaptive, len(_CORRECTED_FROM) + 1):
         run(stages.bias, address(work))
         solve(work, work.forces)
         for dof in range(dofs):
             work.accelerations[dof] = where(from_bits(lanes), work.forces[dof], work.accelerations[dof])
-        peak = where(from_bits(lanes), most(work.rate, peak), peak)
+        peak = where(from_bits(lanes), most(work.rate * share, peak), peak)
         lanes &= bits(work.rate * substep**2 > _CORRECTED_FROM[min(number, len(_CORRECTED_FROM) - 1)] ** 2)
         if not lanes:
             break

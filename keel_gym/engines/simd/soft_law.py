@@ -113,7 +113,12 @@ def _euler(work: Record) -> int:
 
 @inline
 def _runge_kutta(work: Record) -> int:
-    dofs, start, velocities, accelerations = work.dof_count, work.accelerations, work.mean_velocities, work.mean_accelerations  # fmt: skip
+    dofs, start, velocities, accelerations = (
+        work.dof_count,
+        work.accelerations,
+        work.mean_velocities,
+        work.mean_accelerations,
+    )
     copy(work.coordinates, work.saved_coordinates, work.coordinate_count)
     for dof in range(dofs):
         start[dof], velocities[dof], accelerations[dof] = work.velocities[dof], 0.0, 0.0

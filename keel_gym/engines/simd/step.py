@@ -1,8 +1,8 @@
 """Stepping one block after another, each world in as many substeps as it needs.
 
 Under the rigid law, and unless their count is fixed, a world's substeps are halved until no mechanism turns by more
-than a twentieth of a radian in one. A world that is found to turn faster is stepped again. Its peak rate fades slowly,
-since each change of substep shifts its energy a little.
+than a fortieth of a radian in one, or a tenth while constraints act on all of it. A world that is found to turn faster
+is stepped again. Its peak rate fades slowly, since each change of substep shifts its energy a little.
 """
 
 import math
@@ -15,7 +15,7 @@ from keel_gym.engines.simd.mechanism import PEAK_RATE
 from keel_gym.engines.simd.records import NO_OUTPUT_ROOM, NO_ROOM, work_at
 
 NEEDS_ROOM, NEEDS_OUTPUT_ROOM = 1, 2
-_ROTATION, _TOO_FAST = 0.05, 0.075
+_ROTATION, _TOO_FAST = 0.025, 0.04
 _MOST_HALVINGS = 8
 _FADING_TIME = 2.0  # seconds
 

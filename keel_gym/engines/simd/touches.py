@@ -74,14 +74,19 @@ def note_touches(place: int) -> int:
         harder = from_bits(lanes) & (force[0] > touch.hardest)
         if bits(harder):
             touch.hardest = where(harder, force[0], touch.hardest)
-            touch.point, touch.normal = choose(harder, point.position, touch.point), choose(harder, point.normal, touch.normal)  # fmt: skip
+            touch.point, touch.normal = (
+                choose(harder, point.position, touch.point),
+                choose(harder, point.normal, touch.normal),
+            )
         if contact.constraint >= 0:
             touch.impulse += force[0] * duration
             force = from_frame(contact.frame, force)
             touch.total_impulse = add_scaled(touch.total_impulse, force, duration)
             if work.final:  # about the world's origin, until the point is known
                 touch.last_force = add(touch.last_force, force)
-                touch.last_torque = add(touch.last_torque, add(from_frame(contact.frame, torque), cross(point.position, force)))  # fmt: skip
+                touch.last_torque = add(
+                    touch.last_torque, add(from_frame(contact.frame, torque), cross(point.position, force))
+                )
     return 0
 
 

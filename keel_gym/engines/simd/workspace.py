@@ -94,14 +94,18 @@ def _options(tables: Tables) -> Memory:
 def _layout(plan: Plan) -> dict[str, Any]:
     tables, mechanism, soft = plan.tables, plan.mechanism, plan.tables.soft
     terms = np.ascontiguousarray(soft.terms) if soft else np.zeros(0, TERM)
-    actuated, shapes = np.unique(terms["joint"]), [tables.shapes, tables.kinds, *([soft.shapes, soft.pairs] if soft else [])]  # fmt: skip
+    actuated, shapes = (
+        np.unique(terms["joint"]),
+        [tables.shapes, tables.kinds, *([soft.shapes, soft.pairs] if soft else [])],
+    )
     return {
         "sources": _sources(plan), "stages": _stages(plan), "options": _options(tables), "worlds": tables.num_worlds,
         "slots": len(tables.owners), "planar": tables.planar, "owners": tables.owners.astype(np.int64),
         "shapes_vary": any(table.size and table_of(table)[1] for table in shapes),
         "links": mechanism.links, "link_count": len(mechanism.links), "tree_links": mechanism.tree_links,
-        "dof_count": len(mechanism.parents), "tree_dofs": mechanism.tree_dofs, "coordinate_count": mechanism.coordinates,
-        "places": mechanism.joints, "joint_count": len(mechanism.joints), "still": mechanism.still,
+        "dof_count": len(mechanism.parents), "tree_dofs": mechanism.tree_dofs,
+        "coordinate_count": mechanism.coordinates, "places": mechanism.joints, "joint_count": len(mechanism.joints),
+        "still": mechanism.still,
         "still_count": len(mechanism.still), "last_dofs": mechanism.last_dofs, "tops": mechanism.tops,
         "dof_history": mechanism.dof_history, "history_words": mechanism.history, "warm_room": mechanism.warm_starts,
         "first_row_word": mechanism.row_words.start, "row_words": len(mechanism.row_words),
@@ -132,7 +136,7 @@ def _lengths(plan: Plan) -> dict[str, int]:
     return dict.fromkeys(_PER_DOF.split(), len(mechanism.parents)) | {
         "bodies": slots, "islands": slots, "island_sizes": slots, "joints": joints,
         "actuators": tables.soft.actuators.shape[1] if tables.soft else 0, "history": mechanism.history,
-        "coordinates": mechanism.coordinates, "saved_coordinates": mechanism.coordinates, "gravity_words": 3,
+        "coordinates": mechanism.coordinates, "saved_coordinates": mechanism.coordinates,
         "contacts": points, "warm_starts": points, "constraints": constraints, "rows": rows,
         "columns": constraints * width, "sides": width, "values": rows * width,
         "touches": points, "touch_order": points, "touch_room": points,

@@ -48,7 +48,9 @@ def _resting_lanes(work: Record, index: int) -> int:
 def _new_lanes(work: Record, constraint: Record) -> int:
     """Where a contact was not resting, nor lay flush beside one that was."""
     contact, row = work.contacts[constraint.point], work.rows[constraint.row]
-    beside = _resting_lanes(work, constraint.point) & bits(work.collision[0].points[constraint.point].separation < SLOP * row.size)  # fmt: skip
+    beside = _resting_lanes(work, constraint.point) & bits(
+        work.collision[0].points[constraint.point].separation < SLOP * row.size
+    )
     return constraint.lanes & ~contact.resting & ~beside
 
 

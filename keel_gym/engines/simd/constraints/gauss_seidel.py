@@ -74,7 +74,10 @@ def _weigh_contact(work: Record, constraint: Record, rows: Record) -> None:
         xx, yy, zz, xy, xz, yz = xx + a * x, yy + b * y, zz + c * z, xy + a * y, xz + a * z, yz + b * z
     # A direction that nothing can move along, as across a planar mechanism, would make the block singular.
     floor = 1e-7 * (xx + yy + zz) + 1e-100
-    contact.inverse_mass, contact.mass = (xx, yy, zz, xy, xz, yz), inverted((xx + floor, yy + floor, zz + floor, xy, xz, yz))  # fmt: skip
+    contact.inverse_mass, contact.mass = (
+        (xx, yy, zz, xy, xz, yz),
+        inverted((xx + floor, yy + floor, zz + floor, xy, xz, yz)),
+    )
     rows[0].mass, rows[1].mass = _mass_for(work, xx), 1.0 / (most(yy, zz) + abs(yz) + floor)
     constraint.lanes &= bits(rows[0].mass > 0.0)
     constraint.enabled = constraint.lanes
@@ -104,7 +107,12 @@ def push_row(work: Record, jacobian: Record, force: Real) -> None:
 
 @inline
 def push_triple(work: Record, jacobian: Record, force: Vec) -> None:
-    columns, values, whitened, pivots = work.columns + jacobian.columns, work.values + jacobian.values, work.whitened, work.factor.pivots  # fmt: skip
+    columns, values, whitened, pivots = (
+        work.columns + jacobian.columns,
+        work.values + jacobian.values,
+        work.whitened,
+        work.factor.pivots,
+    )
     for column in range(jacobian.count):
         dof = columns[column]
         whitened[dof] += dot(vec(values + 3 * column), force) * pivots[dof]
@@ -148,7 +156,9 @@ def _sliding_force(contact: Record, rows: Record, stuck: Vec, slip: Vec, unaided
     fresh = (normal == 0.0) | (x * stuck[1] + y * stuck[2] <= 0.0)
     x, y = where(fresh, stuck[1], x), where(fresh, stuck[2], y)
     share = friction / most(math.sqrt(x * x + y * y), 1e-100)
-    normal = -unaided / most(inverse_mass[0] + share * (inverse_mass[3] * x + inverse_mass[4] * y), 0.05 * inverse_mass[0])  # fmt: skip
+    normal = -unaided / most(
+        inverse_mass[0] + share * (inverse_mass[3] * x + inverse_mass[4] * y), 0.05 * inverse_mass[0]
+    )
     return normal, normal * share * x, normal * share * y
 
 
@@ -156,7 +166,10 @@ def _sliding_force(contact: Record, rows: Record, stuck: Vec, slip: Vec, unaided
 def _visit_contact(work: Record, constraint: Record, rows: Record, live: Mask) -> Real:
     """Coulomb's law for one point: it opens if it can, or else sticks if it can, or else slides."""
     contact, old = work.contacts[constraint.point], forces_of(rows)
-    slip = sub(triple_times(work, constraint.whitened, work.whitened), (rows[0].reference, rows[1].reference, rows[2].reference))  # fmt: skip
+    slip = sub(
+        triple_times(work, constraint.whitened, work.whitened),
+        (rows[0].reference, rows[1].reference, rows[2].reference),
+    )
     inverse_mass = contact.inverse_mass
     unaided = slip[0] - dot((inverse_mass[0], inverse_mass[3], inverse_mass[4]), old)
     pressed = live & (unaided < 0.0)

@@ -56,7 +56,11 @@ def _lay_out(work: Record) -> bool:
 @inline
 def _add_constraint(work: Record, constraint: Record, size: int) -> None:
     hessian, rows, count = work.hessian, work.rows + constraint.row, constraint.jacobian.count
-    columns, values, depths = work.columns + constraint.jacobian.columns, work.values + constraint.jacobian.values, hessian.depths  # fmt: skip
+    columns, values, depths = (
+        work.columns + constraint.jacobian.columns,
+        work.values + constraint.jacobian.values,
+        hessian.depths,
+    )
     for column in range(count):
         entries, coupled = values + column * size, splat(0.0)
         for number in range(1, size):

@@ -81,7 +81,9 @@ def _motor(work: Record, index: int, joint: Record, position: Real) -> None:
     within = clamp(joint.speed, least((joint.lower - position) * rate, 0.0), most((joint.upper - position) * rate, 0.0))
     speed = where((joint.gearing == math.inf) & (joint.low < 0.0) & (joint.high > 0.0), within, joint.speed)
     inertia = _inertia(work, index)
-    strongest = where(joint.gearing == math.inf, _STRONGEST * rate * inertia * (abs(speed) + abs(row.velocity) + 1.0), math.inf)  # fmt: skip
+    strongest = where(
+        joint.gearing == math.inf, _STRONGEST * rate * inertia * (abs(speed) + abs(row.velocity) + 1.0), math.inf
+    )
     set_damper(work, row, speed, joint.gearing, inertia)
     low, high = where(joint.low > -math.inf, joint.low, -strongest), where(joint.high < math.inf, joint.high, strongest)
     bound(row, present, low, high)
@@ -136,7 +138,10 @@ def _mimic(work: Record, index: int, joint: Record, position: Real) -> None:
     if place.dof < leader.dof:
         add_entry(work, constraint, place.dof, splat(1.0))
     close_jacobian(work, constraint)
-    row, error = work.rows[constraint.row], position - joint.mimic_ratio * work.coordinates[leader.coordinate] - joint.mimic_offset  # fmt: skip
+    row, error = (
+        work.rows[constraint.row],
+        position - joint.mimic_ratio * work.coordinates[leader.coordinate] - joint.mimic_offset,
+    )
     row.size = joint.size
     weight = inverse_weight(work, index) + inverse_weight(work, place.mimic)
     set_hold(work, row, joint.soft.equality_softness, error, abs(error), weight)

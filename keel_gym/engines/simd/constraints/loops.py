@@ -38,7 +38,7 @@ _FREE_WORD = FURTHER_WORDS + 6
 
 @routine
 def _measure(work: Record, index: int) -> tuple[Vec, Vec, Vec, Vec]:
-    """Update a joint's coordinates. Returns the child's anchor, the free direction, and the errors in place and turn."""
+    """Update a joint's coordinates. Returns the child's anchor, the free direction, and the two errors."""
     place, joint = work.places[index], work.joints[index]
     a, b, state = work.poses[place.parent], work.poses[place.child], joint.state
     point = add(b.position, from_frame(b.axes, joint.child_anchor))

@@ -69,7 +69,7 @@ def add_trial_forces(work: Record, total: Record) -> None:
 
 @inline
 def _search(work: Record, first_slope: Real, drive: Real, inertia: Real, tolerance: Real) -> tuple[Real, int]:
-    """The step's length, and the lanes that are not yet exact. The slope is step * inertia - drive - the rows' power."""
+    """The step's length, and the lanes not yet exact. The slope is step * inertia - drive - the rows' power."""
     step, low, high, inexact, searching = splat(1.0), splat(0.0), splat(1e30), 0, work.solving
     for attempt in range(_MOST_SEARCHES):
         power, curvature = _respond(work, step)

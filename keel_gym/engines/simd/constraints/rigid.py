@@ -77,7 +77,11 @@ def correct_positions(place: int) -> int:
             mended = least(mended, abs(mended) * least(_LEVERAGE / (rows[0].mass * work.least_inverse_mass), 1.0))
         rows[0].force, rows[0].reference = splat(0.0), mended * rate
         for number in range(1, constraint.size):
-            rows[number].force, rows[number].reference, rows[number].friction = splat(0.0), splat(0.0), splat(LEAST_FRICTION)  # fmt: skip
+            rows[number].force, rows[number].reference, rows[number].friction = (
+                splat(0.0),
+                splat(0.0),
+                splat(LEAST_FRICTION),
+            )
     work.solving, work.precision = lanes, 0.1
     run(work.stages.gauss_seidel, address(work))
     unwhiten(work, work.direction)

@@ -61,10 +61,16 @@ def warm_start(place: int) -> int:
         constraint = work.constraints[index]
         rows = work.rows + constraint.row
         if constraint.point < 0:
-            rows[0].force = clamp(where(rows[0].mass > 0.0, work.history[constraint.history], 0.0), rows[0].low, rows[0].high)  # fmt: skip
+            rows[0].force = clamp(
+                where(rows[0].mass > 0.0, work.history[constraint.history], 0.0), rows[0].low, rows[0].high
+            )
             push_row(work, constraint.whitened, rows[0].force)
             continue
-        contact, key, force = work.contacts[constraint.point], key_of(work.collision[0].points[constraint.point]), nothing()  # fmt: skip
+        contact, key, force = (
+            work.contacts[constraint.point],
+            key_of(work.collision[0].points[constraint.point]),
+            nothing(),
+        )
         while known < work.warm_count and work.warm_starts[known].key < key:
             known += 1
         contact.resting = contact.bounced = 0

@@ -80,7 +80,10 @@ def joint_motion(axes: Record, speeds: Record, first: int, stop: int) -> tuple[V
     """The sum of S v over some DoFs: an angular velocity and a linear one."""
     angular, linear = nothing(), nothing()
     for dof in range(first, stop):
-        angular, linear = add_scaled(angular, axes[dof].angular, speeds[dof]), add_scaled(linear, axes[dof].linear, speeds[dof])  # fmt: skip
+        angular, linear = (
+            add_scaled(angular, axes[dof].angular, speeds[dof]),
+            add_scaled(linear, axes[dof].linear, speeds[dof]),
+        )
     return angular, linear
 
 

@@ -14,7 +14,7 @@ from keel_gym.engines.simd.dynamics.rotations import implicit_gyroscopic
 from keel_gym.engines.simd.mechanism import PLANAR
 from keel_gym.engines.simd.records import work_at
 
-_RATE_SHARE = 0.1  # a lone body is stepped well enough at ten times the rotation that a mechanism is
+_RATE_SHARE = 0.05  # a lone body is stepped well enough at twenty times the rotation that a mechanism is
 
 
 @inline

@@ -69,7 +69,11 @@ def rotation_vector(q: Quat) -> Vec:
 @inline
 def tensor_of(axes: Basis, moments: Vec) -> Symmetric:
     """Principal moments, along world axes."""
-    x, y, z = (axes[0][0], axes[1][0], axes[2][0]), (axes[0][1], axes[1][1], axes[2][1]), (axes[0][2], axes[1][2], axes[2][2])  # fmt: skip
+    x, y, z = (
+        (axes[0][0], axes[1][0], axes[2][0]),
+        (axes[0][1], axes[1][1], axes[2][1]),
+        (axes[0][2], axes[1][2], axes[2][2]),
+    )
     weighted_x, weighted_y = times(x, moments), times(y, moments)
     zz = dot(times(z, moments), z)
     return dot(weighted_x, x), dot(weighted_y, y), zz, dot(weighted_x, y), dot(weighted_x, z), dot(weighted_y, z)
