@@ -87,10 +87,10 @@ def test_a_batch_too_large_for_the_cache_is_undone_too(monkeypatch):
         envs.step(envs.action_space.sample())
     after = envs.get_state().arrays
     changed = {key for key, array in before.arrays.items() if difference(array, after[key]) is not None}
-    assert {key for key in changed if not key.startswith("engine/")} <= {
-        "physics/orientation"
-    }  # warm starts, and the last bit of a cached turn
-    assert np.abs(after["physics/orientation"] - before.arrays["physics/orientation"]).max() < 1e-15
+    assert {key for key in changed if not key.startswith("engine/")} <= {"physics/motion", "physics/joint_states"}
+    for key in ("physics/motion", "physics/joint_states"):  # jointed bodies are posed anew from their coordinates
+        for name in ("position", "velocity"):
+            assert np.abs(after[key][name] - before.arrays[key][name]).max() < 1e-12
     envs.close()
 
 

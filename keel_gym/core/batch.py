@@ -19,6 +19,7 @@ from keel_gym.core.registry import find_task
 from keel_gym.core.rollback import Rollback
 from keel_gym.core.scoring import NO_WORLDS, Scorer
 from keel_gym.core.snapshot import Snapshot
+from keel_gym.core.state import Start, State, Variable
 from keel_gym.ecs import Phase
 from keel_gym.errors import BlowUpError, PhysicsError
 from keel_gym.physics.model.soft import choose_integrator
@@ -116,16 +117,31 @@ class Batch:
             self._simulation.push()
             self.observer = Observer(world, declared, size, self.renderer, noise, self._draw_noise)
             self.scorer = Scorer(world, self.steps)
-            zeroed = {"steps": self.steps, "ended": self._ended, "reward_totals": self.scorer.totals}
-            zeroed |= {f"delayed_actions/{index}": actor.queue for index, actor in enumerate(self.actors.each)}
-            kept = {"random": self.streams.state, "parameters": self.parameters.factors}
-            gravity = self._simulation.tables.gravity
-            self._rollback = Rollback(world.store, self._simulation, [*zeroed.values()], [*kept.values(), gravity])
-            self._codec = SnapshotCodec(world, zeroed | kept)
+            self._simulation.contacts.duration = task.dt * task.frame_skip
+            state = State(world.store, self._simulation, self._episode_variables())
+            self._rollback, self._codec = Rollback(state), SnapshotCodec(task, state)
             self._rehearse()
         except BaseException:
             self.close()
             raise
+
+    def _episode_variables(self) -> list[Variable]:
+        zeroed = {"steps": self.steps, "ended": self._ended, "reward_totals": self.scorer.totals}
+        zeroed |= {f"delayed_actions/{index}": actor.queue for index, actor in enumerate(self.actors.each)}
+        kept = {"random": self.streams.state, "parameters": self.parameters.factors}
+        return [
+            *(Variable(name, array, Start.ZERO) for name, array in zeroed.items()),
+            *(Variable(name, array, Start.KEPT) for name, array in kept.items()),
+        ]
+
+    def _save_before_replacing(self, worlds: np.ndarray) -> None:
+        try:
+            self._simulation.push()
+        except PhysicsError:  # a bad write, which does no harm if it is in these worlds
+            self._ready[worlds] = self._all_ready = False
+            self._rollback.restart(worlds)
+            self._simulation.push()
+        self._rollback.save()
 
     def _push_scene(self) -> None:
         try:
@@ -176,8 +192,8 @@ class Batch:
         seeded, seeds = self._seeds(seed, worlds)
         pins = self.parameters.checked(options.get("pin"))
         episode = building.whole_number("episode", options.get("episode", 0), 0)
-        state, counts = self.streams.state, self._simulation.contacts.counts.copy()
-        self._rollback.save()
+        state = self.streams.state
+        self._save_before_replacing(worlds)
         try:
             state[worlds, EPISODE] += self._ready[worlds]
             self.streams.refresh(worlds)
@@ -188,7 +204,6 @@ class Batch:
             self._mark_ready(worlds)
             self.streams.seeded[seeded] = True
         except BaseException:
-            self._simulation.contacts.counts[:] = counts
             self._undo()
             raise
         return result
@@ -208,7 +223,7 @@ class Batch:
     def _restart(self, worlds: np.ndarray, options: dict[str, Any], pins: Any = None) -> TaskWorld:
         simulation, view = self._simulation, self.world[worlds]
         self._rollback.restart(worlds)
-        simulation.contacts.counts[worlds] = self.streams.state[worlds, DRAWN] = 0
+        self.streams.state[worlds, DRAWN] = 0
         simulation.push()
         simulation.sync.restarting, view.options = worlds, options
         self.parameters.draw(view, pins or {})
@@ -248,10 +263,8 @@ class Batch:
         if not self._all_ready or (len(self._waiting) and self.autoreset is not _NEXT_STEP):
             raise self._not_ready()
         self.actors.read(action, single)
-        contacts = self._simulation.contacts
         self._simulation.push()
         self._rollback.save()
-        recorded = contacts.steps
         try:
             step = self._advance()
             if len(step.ended) or len(self._waiting):
@@ -259,8 +272,6 @@ class Batch:
                 self._set_waiting(step.ended)
                 self.divergences.record(step.ended, step.summary.get("diverged"))
         except BaseException:
-            if contacts.steps != recorded:
-                contacts.swap()
             self._blown.clear()
             self._undo()
             raise
@@ -352,10 +363,10 @@ class Batch:
         with self._lock:
             self._require_open()
             worlds = self.select(worlds)
-            self._codec.check(snapshot, len(worlds))
-            self._rollback.save()
+            arrays = self._codec.decode(snapshot, len(worlds))
+            self._save_before_replacing(worlds)
             try:
-                self._codec.restore(snapshot, worlds)
+                self._codec.restore(arrays, worlds)
                 self._mark_ready(worlds)
                 self.streams.seeded[worlds] = True
             except BaseException:

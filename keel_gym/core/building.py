@@ -22,7 +22,7 @@ from keel_gym.task.base import Task
 from keel_gym.task.spelling import refuse_near_misses
 from keel_gym.task.world import TaskWorld
 
-_BRIDGE_BYTES_PER_BODY = 1400
+_BRIDGE_BYTES_PER_BODY = 800
 _CORE_BYTES_PER_WORLD = 600
 
 

@@ -6,12 +6,26 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.lib import recfunctions
 
 from keel_gym.errors import SnapshotError
 from keel_gym.files import PathLike, atomic_path
 
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 4 * 2**30
+
+
+def _from_version_1(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Its engines' memory is of no use to today's, and its contacts were by body."""
+    kept = {key: array for key, array in arrays.items() if not key.startswith(("engine/", "physics/orientation"))}
+    kept["physics/changes"] = kept.pop("physics/newborn")
+    kept["physics/motion"] = recfunctions.rename_fields(kept["physics/motion"], {"spin": "angular_velocity"})
+    old = kept["contacts/entries"]
+    fields = [(name, np.int32 if name == "flags" else old.dtype[name]) for name in old.dtype.names or ()]
+    entries = kept["contacts/entries"] = np.zeros(old.shape, [*fields, ("shape_a", np.int32), ("shape_b", np.int32)])
+    for name in entries.dtype.names or ():
+        entries[name] = old[name.replace("shape", "slot")]
+    return kept
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +73,7 @@ class Snapshot:
                 header = json.loads(arrays.pop("header").item())
                 newer = header["version"] > VERSION
                 if not newer:
+                    arrays = _from_version_1(arrays) if header["version"] == 1 else arrays
                     snapshot = cls(str(header["task"]), str(header["engine"]), str(header["layout"]), arrays)
                     if {len(each) for each in arrays.values()} != {len(snapshot)}:
                         raise ValueError("its arrays differ in length")

@@ -54,12 +54,8 @@ def revive(store: Store, worlds: np.ndarray, pool: str, components: tuple[Any, .
     rank = np.minimum(asked.cumsum(axis=1)[index, column], len(members)) - 1  # an ignored world may ask for too many
     chosen = np.full(asked.shape, -1)
     chosen[index, column] = picked = alive.argsort(axis=1, kind="stable")[index, rank]
-    place = worlds[index], rows[picked]
+    place = worlds[index], rows[picked, None]
     for cls, table in values.items():
-        archetype.columns[cls].data[place] = table[wanted]
-        archetype.columns[cls].wrote(None, worlds)
-    status.fields["alive"][place] = True
-    status.fields["generation"][place] += 1
-    status.wrote(None, worlds)
-    store.writes += 1
+        archetype.columns[cls].write(*place, {name: table[name][wanted][:, None] for name in table.dtype.names or ()})
+    status.write(*place, {"alive": True, "generation": status.fields["generation"][place[0][:, None], place[1]] + 1})
     return chosen.reshape(wanted.shape)

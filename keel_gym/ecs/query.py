@@ -78,10 +78,8 @@ class QueryResult:
             return None
         if not column.numeric:
             return column.items
-        view = column.data[self._worlds, : len(archetype.entities)]
+        count = len(archetype.entities)
         if type(self._worlds) is np.ndarray:
-            return read_only(view)  # a copy, so a write would be lost
-        if not column.lent:
-            column.lent = True
-            self._store.writes += 1
-        return view
+            return read_only(column.read(self._worlds, np.arange(count)))  # a copy, so a write would be lost
+        column.lend()
+        return column.data[self._worlds, :count]

@@ -9,40 +9,88 @@ import numpy as np
 from keel_gym.ecs.component import Schema, schema_of
 from keel_gym.errors import suggest
 
-_MANY_WORLDS = 64  # fewer are quicker to compare than to keep track of
-
 
 class Column:
-    """One component of one archetype: a structured array of (worlds, capacity), or a list of instances."""
+    """One component of one archetype: a structured array of (worlds, capacity), or a list of instances.
 
-    def __init__(self, schema: Schema) -> None:
-        self.schema = schema
+    All worlds share one read-only row, with a stride of 0, until something writes them apart. Physics may stand in as
+    the `port`, and then answers for the fields that it keeps itself: so read and write through the methods.
+    """
+
+    def __init__(self, schema: Schema, store: "Store") -> None:
+        self.schema, self._store = schema, store
         self.items: list[Any] = []
         self.numeric = schema.dtype is not None
-        # Watchers compare `revision`. Once a view is lent, writes can no longer be counted.
-        self.revision = 0
-        self.lent = False
-        # How many of the revisions named their fields, and every field that one has named.
-        self.named = 0
-        self.named_fields: frozenset[str] = frozenset()
-        # How many of them named their worlds. `stamps` holds the last such revision for each world.
-        self.placed = 0
+        self.revision = 0  # counts writes; once a view is lent, those can no longer be counted
+        self.lent = self.shared = False
+        self.written: set[str] | None = None  # the fields ever written since it was shared; None for any
+        self.port: Any = None
         self.adopt(np.zeros((1, 0), schema.dtype))
 
     def adopt(self, data: np.ndarray) -> None:
-        self.data, self.stamps = data, np.zeros(len(data), np.int64)
+        self.data = data
         self.fields = {name: data[name] for name in data.dtype.names or ()}
+        self._store.placement += 1
 
-    def wrote(self, fields: Iterable[str] | None, worlds: Any = ...) -> None:
-        """Count a write, in a way that lets watchers skip the fields that nobody writes, and the other worlds."""
+    def share(self, num_worlds: int, rows: int) -> None:
+        self._row = self.data[:1, :rows].copy()
+        self.adopt(np.broadcast_to(self._row[0], (num_worlds, rows)))
+        self.shared, self.lent, self.written = True, False, set()
+
+    def expand(self) -> None:
+        """Give each world memory of its own."""
+        if self.shared:
+            self.shared = False
+            self.adopt(np.repeat(self._row, len(self.data), axis=0))
+
+    def lend(self) -> None:
+        """Let others hold `data`, which from now on stays where it is and shows every field."""
+        if not self.lent:
+            self.expand()
+            self.lent, port, self.port = True, self.port, None
+            self._store.writes += 1
+            self._store.placement += 1
+            if port:
+                port.release()
+
+    def read(self, worlds: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """A copy of some rows of some worlds."""
+        if self.port and self.port.live:
+            return self.port.read(worlds, rows)
+        if self.shared:
+            return self._row.take(rows, 1).repeat(len(worlds), 0)
+        # `take` copies records as bytes, many times faster than indexing.
+        if worlds is self._store.everywhere:
+            return self.data.take(rows, 1)
+        return self.data.take(np.add.outer(worlds * self.data.shape[1], rows))
+
+    def write(self, worlds: np.ndarray, rows: np.ndarray, fields: dict[str, Any]) -> None:
+        """`rows` has a list for each world, or one for all, and the values spread over (worlds, rows)."""
+        store = self._store
+        everywhere = worlds is store.everywhere and len(rows) == 1
+        uniform = everywhere and self.shared and not store.sealed and not any(map(np.ndim, fields.values()))
         self.revision += 1
-        if fields is not None:
-            self.named += 1
-            if not self.named_fields.issuperset(fields):
-                self.named_fields = self.named_fields.union(fields)
-        if worlds is not ... and len(self.stamps) >= _MANY_WORLDS:
-            self.stamps[worlds] = self.revision
-            self.placed += 1
+        store.writes += 1
+        if self.written is not None:
+            self.written.update(fields)
+        if self.port:
+            if self.port.write(worlds, rows, fields, uniform):
+                return
+            self.lend()
+        if uniform and self.shared:
+            for name, value in fields.items():
+                self._row[name][0, rows[0]] = value
+        elif len(worlds):
+            self.expand()
+            place = (slice(None), rows[0]) if everywhere else (worlds[:, None], rows)
+            for name, value in fields.items():
+                self.fields[name][place] = value
+            store.dirty[slice(None) if everywhere else worlds] = True
+
+    def locate(self, name: str, row: int) -> tuple[int, int, int | None, int]:
+        """A field's address and stride, until the store's `placement` changes; and its port's kind and slot for it."""
+        view = self.fields[name][:, row]
+        return self.port and self.port.locate(name, row) or (view.ctypes.data, view.strides[0], None, 0)
 
     def extend(self, start: int, rows: Any) -> None:
         if not self.numeric:
@@ -74,8 +122,8 @@ class Column:
 class Archetype:
     """The entities that have exactly one set of components."""
 
-    def __init__(self, types: Iterable[type]) -> None:
-        self.columns = {cls: Column(schema_of(cls)) for cls in types}
+    def __init__(self, types: Iterable[type], store: "Store") -> None:
+        self.columns = {cls: Column(schema_of(cls), store) for cls in types}
         self.entities: list[int] = []
         self.revision = 0  # counts arrivals and departures
 
@@ -94,6 +142,10 @@ class Store:
         self.num_worlds = 1
         self.fixed = False
         self.ignored = np.zeros(1, bool)  # worlds whose results are about to be thrown away
+        self.everywhere = np.zeros(1, np.int64)
+        self.dirty = np.zeros(1, bool)  # worlds that were written since an env's step began
+        self.sealed = False  # whether shared rows are what resets go back to, so that no write may change them
+        self.placement = 0  # counts moves of memory, after which whoever holds an address must ask again
         self.revision = 0  # counts changes of layout
         self.writes = 0  # counts writes to any column
         self.queries: dict[Any, Any] = {}
@@ -145,7 +197,7 @@ class Store:
         types = list(types)
         key = frozenset(types)
         if key not in self.archetypes:
-            self.archetypes[key] = Archetype(types)
+            self.archetypes[key] = Archetype(types, self)
         return self.archetypes[key]
 
     def insert(self, entities: Sequence[int], rows: dict[type, Any]) -> None:
@@ -220,11 +272,11 @@ class Store:
                     )
         for archetype in self.archetypes.values():
             for column in archetype.columns.values():
-                column.adopt(np.repeat(column.data[:, : len(archetype.entities)], num_worlds, axis=0))
-                column.lent = False
+                column.share(num_worlds, len(archetype.entities))
             self.relaid(archetype)
         self.num_worlds, self.fixed = num_worlds, True
-        self.ignored = np.zeros(num_worlds, bool)
+        self.ignored, self.dirty = np.zeros((2, num_worlds), bool)
+        self.everywhere = np.arange(num_worlds)
 
     def relaid(self, archetype: Archetype) -> None:
         archetype.revision += 1

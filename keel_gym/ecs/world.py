@@ -1,5 +1,6 @@
 """The world: entities, their components, and selections along the world axis."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
@@ -20,6 +21,11 @@ Ref = int | str
 """An entity, by id or by name."""
 Target = Ref | Iterable[Ref]
 """An entity, a pool's name, or several of either. Several add an axis after the world axis."""
+
+
+@functools.lru_cache(4096)
+def _one(row: int) -> np.ndarray:
+    return np.array([row])
 
 
 class World:
@@ -43,7 +49,7 @@ class World:
         if operator.index(num_worlds) < 1:
             raise ValueError(f"a batch needs at least one world, not {num_worlds}")
         self.store.replicate(num_worlds)
-        self.indices, self.selection = np.arange(num_worlds), ...
+        self.indices, self.selection = self.store.everywhere, ...
 
     @property
     def num_worlds(self) -> int:
@@ -217,12 +223,14 @@ class World:
         if column is None:
             return None
         if type(row) is list:
-            whole = [self._rows(each, rows) for each, rows in row]
-            return read_only(whole[0] if len(whole) == 1 else np.concatenate(whole, axis=-1))
+            whole = [each.read(self.indices, rows) for each, rows in row]
+            values = whole[0] if len(whole) == 1 else np.concatenate(whole, axis=1)
+            return read_only(values[0] if type(selection) is int else values)
         if type(selection) is not int:
-            return read_only(self._rows(column, row))
+            return read_only(column.read(self.indices, _one(row))[:, 0])
         if column.numeric:
-            return dict(zip(column.schema.names, column.data.item(selection, row)))
+            found = column.read(self.indices, _one(row)).item() if column.port else column.data.item(selection, row)
+            return dict(zip(column.schema.names, found))
         return {name: getattr(column.items[row], name) for name in column.schema.names}
 
     def get_component(self, entity: Ref, cls: type[T]) -> T | None:
@@ -245,20 +253,23 @@ class World:
             return False
         if type(row) is list:
             self._set_many(row, fields)
-        elif column.numeric:
-            for name, value in fields.items():
-                exact = type(value) is np.ndarray and value.dtype == float and value.shape == self.shape
-                if not (type(value) is float or exact) or schema.types[name] is not float:
-                    fields[name] = schema.convert(name, value, self.shape)
-            for name, value in fields.items():
-                column.fields[name][self.selection, row] = value
-        else:
-            for name, value in fields.items():
-                setattr(column.items[row], name, value)
+            return True
+        shape = self.shape
+        for name, value in fields.items() if column.numeric else ():
+            exact = type(value) is np.ndarray and value.dtype == float and value.shape == shape
+            if not (type(value) is float or exact) or schema.types[name] is not float:
+                fields[name] = value = schema.convert(name, value, shape)
+            if shape and type(value) is not float and value.ndim:
+                fields[name] = value[:, None]
         if self.store.fixed:
-            column.wrote(fields, self.selection)
-        else:  # one world has little to compare, and sets are many
-            column.revision += 1
+            column.write(self.indices, _one(row)[None], fields)
+            return True
+        for name, value in fields.items():  # one world has nothing to share, and its sets are many
+            if column.numeric:
+                column.fields[name][0, row] = value
+            else:
+                setattr(column.items[row], name, value)
+        column.revision += 1
         self.store.writes += 1
         return True
 
@@ -267,22 +278,12 @@ class World:
         values = {name: runs[0][0].schema.convert(name, value, shape) for name, value in fields.items()}
         start = 0
         for column, rows in runs:
-            for name, value in values.items():
-                share = value if len(runs) == 1 else np.broadcast_to(value, shape)[..., start : start + len(rows)]
-                column.fields[name][self._grid(rows)] = share
-            column.wrote(fields, self.selection)
+            part = slice(start, start + len(rows))
+            own = {
+                name: value[..., part] if value.shape[-1:] == shape[-1:] else value for name, value in values.items()
+            }
+            column.write(self.indices, rows[None], own)
             start += len(rows)
-
-    def _rows(self, column: Column, rows: Any) -> np.ndarray:
-        """`take` copies records as bytes, many times faster than indexing."""
-        if self.selection is ...:
-            return column.data.take(rows, 1)
-        first = self.indices * column.data.shape[1] if self.shape else self.selection * column.data.shape[1]
-        return column.data.take(np.add.outer(first, rows))
-
-    def _grid(self, rows: np.ndarray) -> tuple[Any, np.ndarray]:
-        """An index for some rows of the selected worlds."""
-        return self.indices[:, None] if self.shape else self.selection, rows
 
     def _locate(self, target: Any, cls: type, lenient: bool = False) -> tuple[Column | None, Any]:
         """A column and a row; for several entities, the first column and a list of (column, rows) runs."""

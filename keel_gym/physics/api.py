@@ -16,6 +16,7 @@ from keel_gym.physics.model.schema import LIMIT, TELEPORT, Dimension
 from keel_gym.physics.queries.cache import Queries
 from keel_gym.physics.simulation import Simulation
 from keel_gym.physics.sync.bodies import add_wrench
+from keel_gym.physics.sync.columns import NONE
 
 _WRENCH = np.eye(9)
 
@@ -99,13 +100,15 @@ class Physics:
     def set_gravity(self, *vector: Any) -> None:
         self._expect(vector, self.dimension.axes, "set_gravity")
         self.simulation.soft.take_over_gravity()
-        self.simulation.tables.gravity[self.world.indices, : len(vector)] = self._values(None, "gravity", vector)
+        values, worlds = self._values(None, "gravity", vector), self.world.indices
+        self.simulation.sync.own("gravity")[worlds, : len(vector)] = values
+        self.world.store.dirty[worlds] = True
         self.simulation.tables.model_revision += 1
 
     def orientation(self, entity: Ref) -> np.ndarray:
         """A body's exact orientation, as a quaternion (x, y, z, w)."""
         self.simulation.push()
-        return self._read(self.simulation.layout.seen["orientation"][:, self.queries.slot(entity, body=True)])
+        return self._each(self.simulation.sync.poses(self.queries.slot(entity, body=True), self.world.indices)[:, 3:])
 
     def inertia(self, entity: Ref) -> np.ndarray:
         """A dynamic body's three principal moments; in 2D, its one moment."""
@@ -113,7 +116,7 @@ class Physics:
         moments = self.simulation.tables.bodies["inertia"][:, self.queries.slot(entity, body=True)]
         return self._read(moments[:, 2] if self.dimension.planar else moments)
 
-    # Contacts. Each side is an entity, or several, which adds an axis; b=None means anything.
+    # Contacts. Each side is a body or one of its parts, or several of those, which adds an axis; b=None means anything.
 
     def touched(self, a: Target, b: Target | None = None) -> Any:
         """Whether they touched at any time in the last step."""
@@ -135,12 +138,17 @@ class Physics:
         """The impulse along the normal between them, summed over the last step."""
         return self.ask(self.world, a, b, contacts.ASK_IMPULSE)
 
+    def contact_force(self, a: Target, b: Target | None = None) -> Any:
+        """The mean force that `a` received from `b` over the last step, friction included, along the world's axes."""
+        impulse = self.ask(self.world, a, b, contacts.ASK_FORCE)
+        return impulse[..., : len(self.dimension.axes)] / self.simulation.contacts.duration
+
     def ask(self, world: World, a: Any, b: Any, kind: int) -> Any:
         if type(a) is not str or type(b) is not str:
             a, b = as_key(a), as_key(b)
         queries = self.queries
         question = queries.known.get((a, b, kind)) or queries.cached((a, b, kind), queries.question, a, b, kind)
-        answer = question.answer(self.simulation.contacts, world.indices)
+        answer = question.answer(world.indices)
         return answer[0] if type(world.selection) is int else answer
 
     # Rays
@@ -181,13 +189,24 @@ class Physics:
 
     # Controls
 
-    def pusher(self, entity: Ref, mix: np.ndarray, local: bool, at: Sequence[float] = (0, 0, 0)) -> Callable[..., int]:
+    def pusher(self, entity: Ref, mix: np.ndarray, local: bool, at: Sequence[float] = (0, 0, 0)) -> Callable[..., None]:
         """A compiled `(count, worlds, values, first)` that adds force, torque and point `values[:, first:] @ mix`."""
-        slot, tables = self.queries.slot(entity, body=True), self.simulation.tables
-        seen, mix = self.simulation.layout.seen, np.array(mix, float, order="C")
-        fixed = tables.motion, tables.kinds, seen, slot, mix, np.array(at, float), bool(local)
+        slot, sync = self.queries.slot(entity, body=True), self.simulation.sync
+        thruster = slot, np.array(mix, float, order="C"), np.array(at, float), bool(local)
         # A selection may name a world twice, and two threads must not add to one body.
-        return (self.simulation.threads if self.world.selection is ... else Threads(1)).bind(add_wrench, *fixed)
+        threads = self.simulation.threads if self.world.selection is ... else Threads(1)
+        bound: Any = None
+        revision = -1
+
+        def push(count: int, worlds: np.ndarray, values: np.ndarray, first: int) -> None:
+            nonlocal bound, revision
+            if revision != sync.tables.revision:
+                tables = sync.tables.motion, sync.tables.kinds, sync.layout.frames
+                bound, revision = threads.bind(add_wrench, tables, thruster), sync.tables.revision
+            sync.loaded = True
+            bound(count, worlds, values, first)
+
+        return push
 
     def _push(self, entity: Ref, name: str, columns: tuple[int, ...], parts: tuple[Any, ...], local: bool) -> None:
         values = self._values(entity, name, parts)
@@ -216,12 +235,11 @@ class Physics:
         values *= (simulation.tables.kinds[worlds, slot] == DYNAMIC)[:, None]
         if slot in simulation.layout.jointed:
             # Only the engine can share it between joined bodies, so it becomes a force for one tick.
-            simulation.layout.pending["impulse"][worlds, slot, : len(impulse)] += values
+            simulation.sync.own("pending")["impulse"][worlds, slot, : len(impulse)] += values
             simulation.sync.waiting = True
         else:
-            seen = simulation.layout.seen
-            mass = np.maximum(seen["mass"][worlds, slot, None], 1e-300)
-            velocity = seen["velocity"][worlds, slot, : len(impulse)] + values / mass
+            mass = np.maximum(simulation.tables.bodies["mass"][worlds, slot, None], 1e-300)
+            velocity = simulation.tables.motion["velocity"][worlds, slot, : len(impulse)] + values / mass
             self._write(entity, self.dimension.body, self.dimension.velocity, velocity)
 
     def _set_rate(self, entity: Ref, fields: tuple[str, ...], parts: tuple[Any, ...]) -> None:
@@ -240,7 +258,7 @@ class Physics:
         if not self._postponed(entity, self._teleport, fields, parts):
             slot = self.queries.slot(entity, body=True)
             self._write(entity, self.dimension.transform, fields, values)
-            self.simulation.sync.mark(self.world.indices, slot, TELEPORT)
+            self.simulation.sync.mark(self.world.indices, np.array([slot]), NONE, (TELEPORT, 0))
 
     def _postponed(self, entity: Ref, control: Callable[..., None], *args: Any) -> bool:
         """A control on an entity that is spawned but not flushed waits for the flush."""
@@ -257,7 +275,9 @@ class Physics:
         self.world.set(entity, cls, **dict(zip(fields, values.T if self.world.shape else values[0].tolist())))
 
     def _read(self, table: np.ndarray) -> np.ndarray:
-        values = table[self.world.indices]
+        return self._each(np.asarray(table[self.world.indices]))
+
+    def _each(self, values: np.ndarray) -> np.ndarray:
         values.setflags(write=False)
         return values if self.world.shape else values[0]
 

@@ -4,6 +4,7 @@ import math
 import operator
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from keel_gym.engines import engine_class
 from keel_gym.engines.protocol import FRESH, KINEMATIC, NEW, STATIC, Engine, Feature, Unsupported
 from keel_gym.engines.substeps import MAX_SUBSTEPS
 from keel_gym.errors import BlowUpError, PhysicsError
+from keel_gym.physics.checkpoint import Checkpoint
 from keel_gym.physics.contacts import THIS_TICK, TOUCHED, ContactTable
 from keel_gym.physics.model.schema import LIMIT, Dimension
 from keel_gym.physics.model.soft import SoftModel
@@ -25,6 +27,18 @@ def _count(name: str, value: int | None, most: int) -> int | None:
     if value is not None and (isinstance(value, float | str) or not 1 <= operator.index(value) <= most):
         raise ValueError(f"{name} must be a whole number from 1 to {most}, or None to choose for itself, not {value!r}")
     return value
+
+
+def _by_reporter(entries: np.ndarray, worlds: np.ndarray, impulse: str) -> tuple[np.ndarray, np.ndarray]:
+    """One entry for each pair of entities: the hardest of their shapes', with the sum of all their impulses."""
+    if (entries["shape_a"] == entries["slot_a"]).all() and (entries["shape_b"] == entries["slot_b"]).all():
+        return entries, worlds
+    order = np.lexsort((-entries["hardest"], entries["b"], entries["a"], worlds))
+    keys = np.stack([worlds, entries["a"], entries["b"]])[:, order]
+    starts = np.flatnonzero(np.diff(keys, prepend=-1).any(axis=0))
+    merged = entries[order[starts]]
+    merged[impulse] = np.add.reduceat(entries[impulse][order], starts)
+    return merged, worlds[order[starts]]
 
 
 class Simulation:
@@ -43,7 +57,8 @@ class Simulation:
         self.threads = Threads(_count("workers", workers, 1024), world.store.num_worlds)
         self.sync = Sync(world, dimension, (x, y, z), cls, self.threads)
         self.tables, self.layout = self.sync.tables, self.sync.layout
-        self.contacts = ContactTable(self.tables.num_worlds, self.threads)
+        self.contacts = ContactTable(self.tables, self.threads)
+        self.checkpoint = Checkpoint(self.sync)
         self.engine: Engine = cls(self.tables, self.threads)
         self.soft = SoftModel(world, self.sync, self.engine, default_gravity=gravity is None)
         self.connected = True
@@ -73,28 +88,35 @@ class Simulation:
         if dt > 0.0:
             dt = float(dt)
             self.soft.push()
+            if not self.checkpoint.sealed:
+                self.checkpoint.save()
+                self.contacts.duration = dt
             self.sync.release(dt)
             try:
                 rows = self.engine.step(dt, self.substeps)
             except Unsupported as error:
                 raise self._refusal(error) from None
-            except BaseException:  # some worlds may have moved on: take all of them back to their columns
-                self.restore(self.sync.everywhere, {})
+            except BaseException:  # some worlds may have moved on: take all of them back
+                self._go_back(self.sync.everywhere)
                 raise
-            self.contacts.record(rows, not self.continuing, self.layout.entities, self.tables)
+            self.contacts.record(rows, not self.continuing, self.layout.entities)
             self._stepped = dt
 
     def pull(self) -> None:
         if not self._stepped:
             return
         dt, self._stepped = self._stepped, 0.0
-        if self.sync.pull(dt):
-            worlds = np.flatnonzero((self.sync.blown >= 0) & ~self.world.store.ignored).tolist()
+        blown = self.sync.finish(dt)
+        if blown:
+            self._go_back(blown[0])
+        self.sync.refresh()
+        if blown:
+            worlds, slots = (each[~self.world.store.ignored[blown[0]]].tolist() for each in blown)
             if worlds:
-                who = self.sync.describe(self.layout.entities[self.sync.blown[worlds[0]]], worlds[0])
                 raise BlowUpError(
-                    f"{who} blew up: its speed passed 1e7, its position 1e12, or one is no longer a number. That world "
-                    "keeps its state from before the tick; lower its forces and speeds, or use more substeps",
+                    f"{self.sync.describe(self.layout.entities[slots[0]], worlds[0])} blew up: its speed passed 1e7, "
+                    "its position 1e12, or one is no longer a number. That world keeps its state from before the step; "
+                    "lower its forces and speeds, or use more substeps",
                     tuple(worlds),
                 )
 
@@ -116,10 +138,11 @@ class Simulation:
     def _events(self, whole_step: bool) -> Iterator[Any]:
         contacts, event = self.contacts, self.dimension.event
         flag, impulse = (TOUCHED, "impulse") if whole_step else (THIS_TICK, "tick_impulse")
-        chosen = contacts.held(self.sync.everywhere) & (contacts.entries["flags"] & flag != 0)
-        entries = contacts.entries[chosen]
+        entries, worlds = contacts.of(self.sync.everywhere)
+        chosen = entries["flags"] & flag != 0
+        entries, worlds = _by_reporter(entries[chosen], worlds[chosen], impulse)
         vectors = entries["normal"][:, :2].T if self.dimension.planar else [*entries["point"].T, *entries["normal"].T]
-        columns = [entries["a"], entries["b"], *vectors, entries[impulse], np.nonzero(chosen)[0]]
+        columns = [entries["a"], entries["b"], *vectors, entries[impulse], worlds]
         return map(event, *(column.tolist() for column in columns))
 
     def _check(self) -> None:
@@ -151,43 +174,28 @@ class Simulation:
         who = self.world.store.describe(entity) if error.world is None else self.sync.describe(entity, error.world)
         return PhysicsError(f"{who}: {error}")
 
-    # Resets and snapshots
+    # Going back
 
-    def resettable(self) -> list[np.ndarray]:
-        """The arrays over worlds that, copied back with the columns, restart a world."""
-        t, layout = self.tables, self.layout
-        return [
-            layout.seen, layout.pending, layout.marks, layout.joint_seen, layout.joint_marks, t.motion, t.bodies,
-            t.shapes, t.kinds, t.joints, t.joint_states, t.gravity, t.changes, t.world_changes,
-        ]  # fmt: skip
+    def _go_back(self, worlds: np.ndarray) -> None:
+        self.checkpoint.restore(worlds)
+        self._forget(worlds)
+        self.tables.world_changes[worlds] = FRESH
 
-    def forget(self, worlds: np.ndarray) -> None:
-        for array in self.engine.data().values():
+    def _forget(self, worlds: np.ndarray) -> None:
+        for array in (self.layout.pending, *self.engine.data().values()):
             array[worlds] = np.zeros((), array.dtype)
 
-    def exact_state(self) -> dict[str, np.ndarray]:
-        """What the columns cannot express, as views over all worlds."""
-        return {
-            "motion": self.tables.motion,
-            "joint_states": self.tables.joint_states,
-            "orientation": self.layout.seen["orientation"],
-            "pending": self.layout.pending,
-            "gravity": self.tables.gravity,
-        }
-
-    def restore(self, worlds: np.ndarray, state: dict[str, np.ndarray], newborn: Any = 0) -> None:
-        """Restart the engine's worlds from their columns, made exact by `state`."""
+    @contextmanager
+    def replacing(self, worlds: np.ndarray) -> Iterator[None]:
+        """Enter it once some worlds' columns have been replaced, and within it replace their Data."""
         sync = self.sync
         self._stepped, self.continuing = 0.0, False
-        sync.mark(worlds, slice(None), NEW)
-        sync.push(verbatim=True)
-        views = self.exact_state()
-        for name, values in state.items():
-            views[name][worlds] = values
-        if "joint_states" not in state:
-            sync.measure_joints(worlds)
-        self.forget(worlds)
+        sync.note_moved_statics()
+        sync.recompile(worlds)
+        self._forget(worlds)
+        yield
+        sync.forget_writes(worlds)
+        sync.waiting = sync.loaded = True
         self.tables.model_revision += 1
-        sync.waiting = True
-        self.tables.changes[worlds] = newborn
+        self.tables.changes[worlds] &= NEW
         self.tables.world_changes[worlds] = FRESH

@@ -7,7 +7,7 @@ from keel_gym.compiled.memory import record_at
 from keel_gym.compiled.vectors import Vec
 from keel_gym.components import Color
 from keel_gym.ecs.component import schema_of
-from keel_gym.engines.protocol import KINEMATIC, NO_SHAPE, STATIC
+from keel_gym.engines.protocol import KINEMATIC, NO_SHAPE, PLANE, STATIC
 
 _COLOR = schema_of(Color).dtype
 _PALETTE = np.array([(0.95, 0.45, 0.25), (0.3, 0.6, 0.95), (0.4, 0.8, 0.45), (0.9, 0.35, 0.55), (0.65, 0.5, 0.9)])
@@ -30,7 +30,7 @@ def paint_of(
         return color.visible and shape.kind != NO_SHAPE, rgb, color.checker, color.layer
     pick = _PALETTE[slot % len(_PALETTE)]
     rgb = _STATIC if kind == STATIC else _KINEMATIC if kind == KINEMATIC else (pick[0], pick[1], pick[2])
-    is_floor = kind == STATIC and min(shape.size[0], shape.size[2]) > 4.0 * shape.size[1] > 0.0
+    is_floor = shape.kind == PLANE or kind == STATIC and min(shape.size[0], shape.size[2]) > 4.0 * shape.size[1] > 0.0
     return shape.kind != NO_SHAPE and (planar or not shape.sensor), rgb, 1.0 if is_floor else 0.0, 0
 
 

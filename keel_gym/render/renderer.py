@@ -8,7 +8,7 @@ import numpy as np
 from keel_gym.compiled.threads import Threads
 from keel_gym.compiled.work_queue import OUT_OF_MEMORY
 from keel_gym.components import Color
-from keel_gym.engines.protocol import NO_SHAPE, STATIC
+from keel_gym.engines.protocol import NO_SHAPE, PLANE, STATIC
 from keel_gym.physics.sync.columns import Sync
 from keel_gym.physics.sync.poses import shape_pose
 from keel_gym.render.cameras import Camera2D, Camera3D
@@ -30,11 +30,11 @@ def framing(sync: Sync) -> Camera2D | Camera3D:
     """A camera that shows the first world's shapes. In 3D a wide floor may run out of the picture."""
     sync.push()
     t = sync.tables
-    shapes, motion = t.shapes.view(np.recarray), t.motion.view(np.recarray)
+    shapes, motion = np.array(t.shapes[:1]).view(np.recarray), t.motion.view(np.recarray)
     lows, highs = [], []
     for slot in np.flatnonzero(t.shapes["kind"][0] != NO_SHAPE).tolist():
         shape, position = shapes[0, slot], np.array(shape_pose(shapes, motion, t.owners, 0, slot)[0])
-        wide = t.kinds[0, t.owners[slot]] == STATIC and not t.planar and shape.reach > 5
+        wide = t.kinds[0, t.owners[slot]] == STATIC and not t.planar and (shape.reach > 5 or shape.kind == PLANE)
         upright = t.planar and not shape.mesh and motion[0, t.owners[slot]].angle == 0
         half = shape.size + shape.radius if upright else 1.0 if wide else shape.reach
         lows.append(position - half)
@@ -57,7 +57,7 @@ class SceneRenderer:
         wanted = Camera2D if sync.tables.planar else Camera3D
         if not isinstance(self.camera, wanted):
             raise TypeError(f"this world needs a {wanted.__name__}, not {camera!r}")
-        self._revision = -1
+        self._revision = -1, -1
 
     def natural_size(self) -> tuple[int, int]:
         """A width and height for people to look at, in multiples of 16 for video codecs."""
@@ -110,15 +110,16 @@ class SceneRenderer:
         points[:] = point
         if self.camera.follow is not None:
             column, row = self.sync.store.place_of(self.camera.follow, self.sync.dimension.transform)
+            pose = column.read(worlds, np.array([row]))[:, 0]
             for axis in axes:
-                points[:, "xyz".index(axis)] += column.fields[axis][worlds, row]
+                points[:, "xyz".index(axis)] += pose[axis]
         return points
 
     def _colors(self) -> np.ndarray:
         """Where each slot's Color is. A part without one takes its body's."""
         store, entities = self.sync.store, self.sync.layout.entities
-        if self._revision != store.revision:
-            self._revision, self._places = store.revision, np.zeros((len(entities), 2), np.int64)
+        if self._revision != (store.revision, store.placement):
+            self._revision, self._places = (store.revision, store.placement), np.zeros((len(entities), 2), np.int64)
             for slot, entity in enumerate(entities.tolist()):
                 if entity and Color in store.archetype_of[entity].columns:
                     column, row = store.place_of(entity, Color)

@@ -24,7 +24,7 @@ from keel_gym.compiled.vectors import (
     unit,
     vec,
 )
-from keel_gym.engines.protocol import MESH, Geometry, record
+from keel_gym.engines.protocol import MESH, PLANE, Geometry, record
 from keel_gym.physics.queries.rays import MISS, hit_solid
 from keel_gym.physics.sync.poses import shape_pose
 from keel_gym.render.cameras import Camera3D
@@ -34,6 +34,7 @@ _SUN = unit((0.45, 1.0, 0.55))
 _ACROSS = unit(cross(_SUN, (0.0, 0.0, 1.0)))
 _ALONG = cross(_SUN, _ACROSS)
 _ZENITH, _HORIZON = (0.5, 0.68, 0.93), (0.88, 0.92, 0.97)
+_HORIZON_AWAY = 1e7  # how far a plane's bounds reach
 _RUN = 24  # pixels that share one search for shadow casters
 
 # `shadow` is the rectangle that a shape covers as the sun sees it, and then its greatest height towards the sun.
@@ -129,6 +130,7 @@ def draw_solid(
                     if shape.kind == MESH
                     else vec(shape.size)
                 )
+                half = (_HORIZON_AWAY, 0.0, _HORIZON_AWAY) if shape.kind == PLANE else half
                 placed.slot, placed.checker = slot, checker
                 put(placed.position, position)
                 put(placed.axes, (*x, *y, *z))

@@ -11,6 +11,7 @@ import numpy as np
 from keel_gym.components import RobotLink
 from keel_gym.ecs import Pooled
 from keel_gym.ecs.component import schema_of
+from keel_gym.ecs.storage import Column
 from keel_gym.errors import TaskError
 from keel_gym.task.declarations import label, number
 
@@ -18,12 +19,20 @@ if TYPE_CHECKING:
     from keel_gym.task.world import TaskWorld
 
 
-class Cell(NamedTuple):
-    """A column that is read straight from the ECS: (value - origin) * factor, or 0 where `alive` is false."""
+class Field(NamedTuple):
+    """One field of one entity, over all worlds."""
 
-    value: np.ndarray  # each is a view over all worlds
-    origin: np.ndarray | None = None
-    alive: np.ndarray | None = None
+    column: Column
+    row: int
+    name: str
+
+
+class Cell(NamedTuple):
+    """A column that compiled code reads by itself: (value - origin) * factor, or 0 where `alive` is false."""
+
+    value: Field
+    origin: Field | None = None
+    alive: Field | None = None
     factor: float = 1.0
 
 
@@ -57,9 +66,8 @@ def _entities(world: "TaskWorld", target: Any) -> tuple[int, ...]:
     return found
 
 
-def _field(world: "TaskWorld", entity: Any, cls: type, name: str) -> np.ndarray:
-    column, row = world.store.place_of(entity, cls)
-    return column.fields[name][:, row]
+def _field(world: "TaskWorld", entity: Any, cls: type, name: str) -> Field:
+    return Field(*world.store.place_of(entity, cls), name)
 
 
 class View(Observation):

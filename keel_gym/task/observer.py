@@ -6,49 +6,57 @@ from typing import Any
 
 import numpy as np
 
-from keel_gym.compiled.jit import Array, Record, inline
+from keel_gym.compiled.jit import Array, Record, inline, routine
 from keel_gym.compiled.jobs import job
-from keel_gym.compiled.memory import BOOL, FLOAT64, address_of, copy_bytes, kind_of, load, prefetch, read_number
-from keel_gym.compiled.threads import Threads
+from keel_gym.compiled.memory import BOOL, FLOAT64, kind_of, load, read_number
 from keel_gym.engines.protocol import record
 from keel_gym.errors import TaskError
+from keel_gym.physics.sync.columns import Sync
+from keel_gym.physics.sync.rows import POSE, pose_field
 from keel_gym.task.declarations import as_tuple
-from keel_gym.task.observations import Cell, Observation
+from keel_gym.task.observations import Cell, Field, Observation
 
-_CELL = record(
-    value=np.int64, value_stride=np.int64, origin=np.int64, origin_stride=np.int64, alive=np.int64,
-    alive_stride=np.int64, kind=np.int64, column=np.int64, factor=1,
-)  # fmt: skip
+_FIELD = record(address=np.int64, stride=np.int64, kind=np.int64, slot=np.int64)
+_CELL = record(value=_FIELD, origin=_FIELD, alive=_FIELD, column=np.int64, factor=1)
 _RUN = 64  # worlds gathered together, so that their rows stay in the cache from one cell to the next
 BOUND = float(np.finfo(np.float32).max)  # Gymnasium warns of infinite bounds
 
 
+@routine
+def _read(field: Record, bodies: tuple[Array, Array], world: int) -> float:
+    address = field.address + world * field.stride
+    if field.kind < POSE:
+        return read_number(address, field.kind)
+    return pose_field(bodies[0][world, field.slot], bodies[1][world, field.slot], address, field.kind - POSE)
+
+
 @inline
-def _value(cell: Record, world: int) -> float:
-    value = read_number(cell.value + world * cell.value_stride, cell.kind)
-    if cell.origin:
-        value -= read_number(cell.origin + world * cell.origin_stride, cell.kind)
-    return value
+def _value(cell: Record, bodies: tuple[Array, Array], world: int) -> float:
+    value, origin = cell.value, cell.origin
+    if value.kind == FLOAT64 and origin.kind == FLOAT64:
+        number = load(value.address + world * value.stride, np.float64)
+        return number - load(origin.address + world * origin.stride, np.float64) if origin.address else number
+    return _read(value, bodies, world) - (_read(origin, bodies, world) if origin.address else 0.0)
 
 
 @job
-def _gather(cells: Array, worlds: Array, out: Array, thread: int, start: int, stop: int) -> int:
+def _gather(
+    cells: Array, bodies: tuple[Array, Array], worlds: Array, out: Array, thread: int, start: int, stop: int
+) -> int:
     """Returns whether any value is out of bounds."""
     sound = True
     for first in range(start, stop, _RUN):
-        for number in range(len(cells)):
-            cell, run = cells[number], worlds[first : min(first + _RUN, stop)]
-            address, stride, factor, column = cell.value, cell.value_stride, cell.factor, out[first:, cell.column]
-            ahead = (worlds[min(first + _RUN, stop - 1)] - run[0]) * stride
-            if cell.kind == FLOAT64 and not cell.alive and not cell.origin:
+        for cell in cells:
+            run, column, factor = worlds[first : min(first + _RUN, stop)], out[first:, cell.column], cell.factor
+            address, stride, alive = cell.value.address, cell.value.stride, cell.alive
+            if cell.value.kind == FLOAT64 and not alive.address and not cell.origin.address:
                 for index in range(len(run)):
-                    prefetch(address + run[index] * stride + ahead, 8)
                     value = column[index] = load(address + run[index] * stride, np.float64) * factor
                     sound &= abs(value) <= BOUND
                 continue
             for index in range(len(run)):
-                value = _value(cell, run[index]) * factor
-                if cell.alive and not read_number(cell.alive + run[index] * cell.alive_stride, BOOL):
+                value = _value(cell, bodies, run[index]) * factor
+                if alive.address and not read_number(alive.address + run[index] * alive.stride, BOOL):
                     value = 0.0
                 sound &= abs(value) <= BOUND
                 column[index] = value
@@ -65,64 +73,48 @@ def _any_outside(low: Array, high: Array, out: Array, thread: int, start: int, s
 
 
 @job
-def _measure(cells: Array, worlds: Array, lengths: Array, thread: int, start: int, stop: int) -> int:
+def _measure(
+    cells: Array, bodies: tuple[Array, Array], worlds: Array, lengths: Array, thread: int, start: int, stop: int
+) -> int:
     for index in range(start, stop):
         total = 0.0
         for number in range(len(cells)):
-            total += _value(cells[number], worlds[index]) ** 2
+            total += _value(cells[number], bodies, worlds[index]) ** 2
         lengths[index] = math.sqrt(total)
     return 0
 
 
-@job
-def _copy_rows(data: Array, worlds: Array, rows: Array, out: Array, thread: int, start: int, stop: int) -> int:
-    """`data` and `out` are bytes, by world and row."""
-    size = data.shape[2]
-    for index in range(start, stop):
-        for place in range(len(rows)):
-            first = address_of(data) + rows[place] * size
-            prefetch(first + worlds[min(index + 8, stop - 1)] * data.strides[0], size)
-            copy_bytes(
-                address_of(out) + (index * len(rows) + place) * size, first + worlds[index] * data.strides[0], size
-            )
-    return 0
+def _locate(field: Field | None) -> tuple[int, int, int, int]:
+    if field is None:
+        return 0, 0, FLOAT64, 0
+    address, stride, kind, slot = field.column.locate(field.name, field.row)
+    return address, stride, kind_of(field.column.fields[field.name].dtype) if kind is None else kind, slot
 
 
-def row_copier(threads: Threads) -> Callable[[np.ndarray, np.ndarray, Any], np.ndarray]:
-    """A `(data, worlds, rows)` that copies one row of a column, or an array of them, from each world."""
-    copy = threads.bind(_copy_rows)
+def _over_cells(work: Any, sync: Sync, cells: Sequence[Cell], columns: Iterable[int]) -> Callable[..., int]:
+    """A job that follows its cells whenever their memory moves."""
+    store, listed = sync.store, list(zip(cells, columns))
+    bound: Any = None
+    placement = -1
 
-    def copy_rows(data: np.ndarray, worlds: np.ndarray, rows: Any) -> np.ndarray:
-        listed = np.atleast_1d(rows)
-        out = np.empty((len(worlds), len(listed)), data.dtype)
-        copy(len(worlds), data[..., None].view(np.uint8), worlds, listed, out[..., None].view(np.uint8))
-        return out.reshape(len(worlds), *np.shape(rows))
+    def run(count: int, worlds: np.ndarray, out: np.ndarray) -> int:
+        nonlocal bound, placement
+        if placement != store.placement:
+            table = np.array([(*map(_locate, cell[:3]), column, cell.factor) for cell, column in listed], _CELL)
+            bound, placement = sync.threads.bind(work, table, (sync.tables.motion, sync.layout.frames)), store.placement
+        return bound(count, worlds, out)
 
-    return copy_rows
-
-
-def _table(cells: Sequence[Cell], columns: Iterable[int]) -> np.ndarray:
-    """It keeps addresses, which hold because a fixed layout never moves a column."""
-    rows = [
-        (
-            *(part for view in cell[:3] for part in ((0, 0) if view is None else (view.ctypes.data, view.strides[0]))),
-            kind_of(cell.value.dtype),
-            column,
-            cell.factor,
-        )
-        for cell, column in zip(cells, columns)
-    ]
-    return np.array(rows, _CELL)
+    return run
 
 
-def gatherer(threads: Threads, cells: Sequence[Cell], columns: Iterable[int]) -> Callable[..., int]:
+def gatherer(sync: Sync, cells: Sequence[Cell], columns: Iterable[int]) -> Callable[..., int]:
     """A compiled `(count, worlds, out)` that fills some columns of `out`."""
-    return threads.bind(_gather, _table(cells, columns))
+    return _over_cells(_gather, sync, cells, columns)
 
 
-def ruler(threads: Threads, cells: Sequence[Cell]) -> Callable[..., int]:
+def ruler(sync: Sync, cells: Sequence[Cell]) -> Callable[..., int]:
     """A compiled `(count, worlds, lengths)` that measures the vector that the cells make."""
-    return threads.bind(_measure, _table(cells, range(len(cells))))
+    return _over_cells(_measure, sync, cells, range(len(cells)))
 
 
 class Columns:

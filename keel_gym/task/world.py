@@ -7,16 +7,13 @@ import numpy as np
 
 from keel_gym.compiled.vectors import compose, inverse, unrotate
 from keel_gym.ecs import World
-from keel_gym.ecs.storage import Column
 from keel_gym.ecs.world import Ref, Target
 from keel_gym.errors import TaskError
 from keel_gym.physics.contacts import ASK_BEGAN, ASK_ENDED, ASK_IMPULSE, ASK_TOUCHED, ASK_TOUCHING
 from keel_gym.task.observations import Cell, View
-from keel_gym.task.observer import Columns, gatherer, row_copier, ruler
+from keel_gym.task.observer import Columns, gatherer, ruler
 from keel_gym.task.randomness import Rng, Streams
 from keel_gym.task.writer import writer
-
-_MANY_BYTES = 100_000  # from here on, copying a component is worth sharing between threads
 
 
 class TaskWorld(World):
@@ -32,7 +29,6 @@ class TaskWorld(World):
 
     def start(self, physics: Any, streams: Streams, steps: np.ndarray) -> None:
         self._bridge, self._streams, self._steps = physics, streams, steps
-        self._copy_rows = row_copier(physics.simulation.threads)
 
     @property
     def physics(self) -> Any:
@@ -51,11 +47,6 @@ class TaskWorld(World):
         """How many steps each world's episode has taken, the current one included."""
         return self._steps[self.selection].copy()
 
-    def _rows(self, column: Column, rows: Any) -> np.ndarray:
-        if len(self.indices) * column.data.itemsize < _MANY_BYTES or self._bridge is None:
-            return super()._rows(column, rows)
-        return self._copy_rows(column.data, self.indices, rows)
-
     def touched(self, a: Target, b: Target | None = None) -> Any:
         return self._bridge.ask(self, a, b, ASK_TOUCHED)
 
@@ -70,6 +61,10 @@ class TaskWorld(World):
 
     def impulse(self, a: Target, b: Target | None = None) -> Any:
         return self._bridge.ask(self, a, b, ASK_IMPULSE)
+
+    def contact_force(self, a: Target, b: Target | None = None) -> Any:
+        """The mean force that `a` received from `b` over the step, friction included, along the world's axes."""
+        return self.physics.contact_force(a, b)
 
     def observe(self, terms: Any) -> np.ndarray:
         """The columns of observation terms, without noise. Declare the terms once, outside the hook."""
@@ -87,7 +82,7 @@ class TaskWorld(World):
             dimension = self.physics.dimension
             view = View(a, dimension.transform, *(axes or dimension.axes), relative_to=b)
             measure = self._rulers[a, b, axes] = ruler(
-                self._bridge.simulation.threads, [cell for cell in view.bind(self).cells if cell.origin is not None]
+                self._bridge.simulation.sync, [cell for cell in view.bind(self).cells if cell.origin is not None]
             )
         lengths = np.empty(len(self.indices))
         measure(len(lengths), self.indices, lengths)
@@ -104,7 +99,7 @@ class TaskWorld(World):
         return np.stack(unrotate(self.rotation(entity), (x, y, z))[: vectors.shape[-1]], axis=-1)
 
     def gatherer(self, cells: Sequence[Cell], columns: Iterable[int]) -> Callable[..., Any]:
-        return gatherer(self._bridge.simulation.threads, cells, columns)
+        return gatherer(self._bridge.simulation.sync, cells, columns)
 
     def writer(self, places: Sequence[tuple[Any, type, str, float, float]]) -> Callable[[np.ndarray, int], None]:
-        return writer(self._bridge.simulation.threads, self.store, places)
+        return writer(self._bridge.simulation.sync, places)

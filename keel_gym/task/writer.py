@@ -1,6 +1,5 @@
 """Writing declared actions into fields."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,9 +8,8 @@ import numpy as np
 from keel_gym.compiled.jit import Array
 from keel_gym.compiled.jobs import job
 from keel_gym.compiled.memory import store
-from keel_gym.compiled.threads import Threads
-from keel_gym.ecs.storage import Column, Store
 from keel_gym.engines.protocol import record
+from keel_gym.physics.sync.columns import Sync
 
 _FIELD = record(address=np.int64, stride=np.int64, factor=1, middle=1)
 
@@ -25,22 +23,25 @@ def _write_fields(fields: Array, values: Array, first: int, thread: int, start: 
     return 0
 
 
-def writer(
-    threads: Threads, storage: Store, places: Sequence[tuple[Any, type, str, float, float]]
-) -> Callable[[np.ndarray, int], None]:
+def writer(sync: Sync, places: Sequence[tuple[Any, type, str, float, float]]) -> Callable[[np.ndarray, int], None]:
     """Each place is an entity, a component, a float field, and the factor and the middle for one column of values."""
-    rows, written = [], defaultdict[Column, set[str]](set)
-    for entity, cls, field, factor, middle in places:
-        column, row = storage.place_of(entity, cls)
-        view = column.fields[field][:, row]
-        rows.append((view.ctypes.data, view.strides[0], factor, middle))
-        written[column].add(field)
-    write = threads.bind(_write_fields, np.array(rows, _FIELD))
+    storage = sync.store
+    located = [(*storage.place_of(entity, cls), *rest) for entity, cls, *rest in places]
+    write: Any = None
+    placement = -1
 
     def apply(values: np.ndarray, first: int) -> None:
-        write(len(values), values, first)
-        for column, fields in written.items():
-            column.wrote(fields)
-        storage.writes += 1
+        nonlocal write, placement
+        if placement != storage.placement:
+            write, placement = None, storage.placement
+            # A motor's target needs no check and has no consequences, so it can go straight to the Data.
+            if all(column.port and name == "target" for column, _, name, _, _ in located):
+                rows = [(*column.locate(name, row)[:2], *scaling) for column, row, name, *scaling in located]
+                write = sync.threads.bind(_write_fields, np.array(rows, _FIELD))
+        if write:
+            write(len(values), values, first)
+            return
+        for index, (column, row, name, factor, middle) in enumerate(located, first):
+            column.write(storage.everywhere, np.array([[row]]), {name: values[:, index, None] * factor + middle})
 
     return apply

@@ -43,7 +43,7 @@ from keel_gym.engines.protocol import (
     Feature,
 )
 from keel_gym.physics.model import faults
-from keel_gym.physics.model.schema import HAS_CENTER, HAS_COLLIDER, HAS_INERTIA
+from keel_gym.physics.model.schema import HAS_CENTER, HAS_COLLIDER, HAS_INERTIA, Structure
 
 _NEEDS = tuple(map(int, (0, 0, 0, Feature.MESHES, Feature.PLANES, Feature.CYLINDERS, Feature.ELLIPSOIDS)))  # by kind
 _HEIGHT_FIELDS = int(Feature.HEIGHT_FIELDS)
@@ -55,13 +55,13 @@ def _even(stretch: Vec, planar: bool) -> bool:
 
 
 @routine
-def _size_shape(shape: Record, seen: Record, stretch: Vec, static: bool, meshes: Array, planar: bool) -> int:
-    kind = int(seen.shape_type)
-    size, radius, mesh = times(vec(seen.size), stretch), 0.0, 0
+def _size_shape(shape: Record, fields: Record, stretch: Vec, static: bool, meshes: Array, planar: bool) -> int:
+    kind = int(fields.shape_type)
+    size, radius, mesh = times(vec(fields.size), stretch), 0.0, 0
     if planar:
         size = 0.5 * size[0], 0.5 * size[1], 0.0
     if kind == SPHERE:
-        size, radius = ZERO, seen.radius * stretch[0]
+        size, radius = ZERO, fields.radius * stretch[0]
         if radius <= 0.0:
             return faults.NO_RADIUS
     elif kind == BOX or kind == ELLIPSOID:
@@ -71,7 +71,7 @@ def _size_shape(shape: Record, seen: Record, stretch: Vec, static: bool, meshes:
         if size[0] <= 0.0:
             return faults.NO_SIZE
         if planar:
-            size, radius = (size[0], 0.0, 0.0), seen.segment_radius * stretch[1]
+            size, radius = (size[0], 0.0, 0.0), fields.segment_radius * stretch[1]
         else:
             size, radius = (0.0, 0.5 * size[1], 0.0), size[0]
     elif kind == CYLINDER:
@@ -83,7 +83,7 @@ def _size_shape(shape: Record, seen: Record, stretch: Vec, static: bool, meshes:
     elif kind == PLANE:
         size = ZERO
     else:
-        size, mesh = stretch, int(seen.mesh)
+        size, mesh = stretch, int(fields.mesh)
         if not 0 < mesh < len(meshes) or meshes[mesh].planar != planar:
             return faults.UNKNOWN_MESH
         if meshes[mesh].volume == 0.0 and not static:
@@ -94,8 +94,8 @@ def _size_shape(shape: Record, seen: Record, stretch: Vec, static: bool, meshes:
     shape.concave = 1 if kind == MESH and static and meshes[mesh].surface_root != meshes[mesh].hull_root else 0
     put(shape.size, size)
     shape.reach = length(times(size, vec(meshes[mesh].extent)) if kind == MESH else size) + radius
-    shape.friction, shape.restitution = seen.friction, seen.restitution
-    shape.sensor, shape.category, shape.mask = int(seen.sensor), int(seen.category), int(seen.mask)
+    shape.friction, shape.restitution = fields.friction, fields.restitution
+    shape.sensor, shape.category, shape.mask = int(fields.sensor), int(fields.category), int(fields.mask)
     return faults.TOO_LARGE if shape.reach > 2e5 else faults.OK
 
 
@@ -191,23 +191,20 @@ def _weigh(slot: int, shapes: Array, next_part: Array, meshes: Array, planar: bo
 @routine
 def shape_body(
     slot: int,
-    seen: Array,
+    all_fields: Array,
     body: Record,
     shapes: Array,
-    traits: Array,
-    next_part: Array,
-    meshes: Array,
-    planar: bool,
-    features: int,
+    structure: Structure,
 ) -> tuple[int, int]:
     """Work out one body's shapes, mass frame and inertia, from one world's rows. Returns a fault and its slot."""
-    own = seen[slot]
+    traits, _, next_part, _, meshes, planar, features = structure
+    own = all_fields[slot]
     stretch = vec(own.scale)
     if next_part[slot] >= 0 and not _even(stretch, planar):
         return faults.UNEVEN_SCALE, slot
     part = slot
     while part >= 0:
-        shape, fields = shapes[part], seen[part]
+        shape, fields = shapes[part], all_fields[part]
         shape.kind = NO_SHAPE
         if traits[part] & HAS_COLLIDER:
             if fields.shape_type == PLANE and own.body_type == DYNAMIC:

@@ -1,63 +1,61 @@
 """Which entity sits in which slot, and how parts and joints tie slots together."""
 
-import dataclasses
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from keel_gym.compiled.tables import rearranged, shared
 from keel_gym.components import CenterOfMass, Inertia3D, Part
 from keel_gym.ecs.component import schema_of
 from keel_gym.ecs.pools import Pooled
-from keel_gym.ecs.storage import Archetype, Column, Store
+from keel_gym.ecs.storage import Archetype, Store
 from keel_gym.engines.protocol import (
     ABSENT,
     CHANGED,
     FRESH,
-    JOINT,
     JOINT_STATE,
     JOINT_TOPOLOGY,
+    MOTION,
     NEW,
     NO_SHAPE,
     RESHAPED,
+    SHAPE,
     SPRING,
     THE_WORLD,
     Tables,
-    offset_of,
 )
+from keel_gym.engines.trees import Forest
 from keel_gym.errors import PhysicsError
 from keel_gym.physics.model.schema import (
+    FRAME,
     HAS_BODY,
     HAS_CENTER,
     HAS_COLLIDER,
     HAS_INERTIA,
     IS_PART,
-    JOINT_SEEN,
     PENDING,
-    PLACE,
-    READERS,
-    SEEN,
     Dimension,
 )
 from keel_gym.physics.model.topology import Edge, order_joints
 
-_BLANK = np.zeros((), SEEN)
-_BLANK["scale"] = _BLANK["alive"] = 1.0
+
+def _blank(dtype: np.dtype | None, **fields: float | tuple[float, ...]) -> np.ndarray:
+    row = np.zeros((), dtype)
+    for name in fields.keys() & set(row.dtype.names or ()):
+        row[name] = fields[name]
+    return row
 
 
-@dataclasses.dataclass
-class Watch:
-    """A column that the bridge reads, with each row's slot (or joint index), or -1."""
+_UNTURNED = 0.0, 0.0, 0.0, 1.0
+_NO_MOTION, _NO_SHAPE = _blank(MOTION, orientation=_UNTURNED), _blank(SHAPE, kind=NO_SHAPE)
+_NO_FRAME, _NO_JOINT_STATE = _blank(FRAME, mass_frame=_UNTURNED, scale=1.0), _blank(JOINT_STATE, rotation=_UNTURNED)
 
-    column: Column
-    entities: list[int]
-    slots: np.ndarray
-    of_joints: bool = False
-    revision: int = -1  # these three are the column's when it was last read
-    named: int = 0
-    placed: int = 0
-    readers: dict[frozenset[str] | None, Any] = dataclasses.field(default_factory=dict)
+
+def _unseen(cls: type) -> np.ndarray:
+    """A component that asks nothing of a blank slot."""
+    return _blank(schema_of(cls).dtype, scale_x=1.0, scale_y=1.0, scale_z=1.0)
 
 
 class Layout:
@@ -70,17 +68,17 @@ class Layout:
         self.slot_of: dict[int, int] = {}
         self.entities = np.zeros(0, np.int64)  # by slot; 0 where free
         self.traits = np.zeros(0, np.int64)
-        self.places = np.zeros(0, PLACE)
-        self.seen = np.zeros((worlds, 0), SEEN)
-        self.pending = np.zeros((worlds, 0), PENDING)
-        self.marks = np.zeros((worlds, 0), np.uint8)
+        self.moving = np.zeros(0, bool)  # whether its body was ever other than static, in any world
+        for name in ("bodies", "shapes", "kinds", "joints", "gravity"):
+            setattr(tables, name, shared(getattr(tables, name)[0], worlds))
+        self.frames, self.pending = (shared(np.zeros(0, dtype), worlds) for dtype in (FRAME, PENDING))
+        self.marks, self.joint_marks = np.zeros((2, worlds, 0), np.uint8)
         self.edited = np.zeros(worlds, bool)
         self.joint_entities: list[int] = []
-        self.joint_places = np.zeros(0, PLACE)
-        self.joint_seen = np.zeros((worlds, 0), JOINT_SEEN)
-        self.joint_marks = np.zeros((worlds, 0), np.uint8)
         self.jointed: set[int] = set()  # slots that a rigid joint holds
-        self.watches: list[Watch] = []
+        self.forest = Forest(tables.joint_topology)
+        self.archetypes: list[Archetype] = []
+        self.seen: dict[type, np.ndarray] = {}  # the components that must be compared, as last seen
         self._revisions: list[tuple[Archetype, int]] = []
         self._warned: set[Archetype] = set()
 
@@ -97,7 +95,7 @@ class Layout:
             part: owner
             for archetype in archetypes
             if Part in archetype.columns
-            for part, owner in zip(archetype.entities, self._shared(archetype, Part, "of"))
+            for part, owner in zip(archetype.entities, self._common(archetype, Part, "of"))
         }
         traits_of = self._traits(archetypes, set(owner_of.values()))
         for part, owner in owner_of.items():
@@ -108,15 +106,22 @@ class Layout:
         self._assign_slots(traits_of)
         self._chain_parts(owner_of)
         self._set_topology(joints)
-        self._watch(archetypes)
+        self.archetypes = archetypes
         self._revisions = revisions
         self.tables.revision += 1
         return True
 
+    def known(self, cls: type) -> np.ndarray:
+        """One of `seen`, by world and slot or joint. It is shared while only the first world is looked at."""
+        if cls not in self.seen:
+            count = len(self.joint_entities if cls is self.dimension.joint else self.entities)
+            self.seen[cls] = shared(np.full(count, _unseen(cls)), self.tables.num_worlds)
+        return self.seen[cls]
+
     def _error(self, entity: int, message: str) -> PhysicsError:
         return PhysicsError(f"{self.store.describe(entity)}: {message}")
 
-    def _shared(self, archetype: Archetype, cls: type, field: str) -> list[int]:
+    def _common(self, archetype: Archetype, cls: type, field: str) -> list[int]:
         """A field that is part of the layout, and so has one value for all worlds."""
         values = archetype.columns[cls].fields[field][:, : len(archetype.entities)]
         differing = (values != values[0]).any(axis=0)
@@ -160,7 +165,7 @@ class Layout:
         joints: list[Edge] = []
         for archetype in archetypes:
             if cls in archetype.columns:
-                fields = [self._shared(archetype, cls, field) for field in Edge._fields[1:-1]]
+                fields = [self._common(archetype, cls, field) for field in Edge._fields[1:-1]]
                 joints += map(Edge, archetype.entities, *fields)
         for entity, _, parent, child, *_ in sorted(joints):
             for field, body in (("parent", parent), ("child", child)):
@@ -190,27 +195,35 @@ class Layout:
         taken = np.flatnonzero(self.entities == 0)[: len(arrivals)]
         slot_of.update(zip(arrivals, taken.tolist()))
         self.entities[taken] = arrivals
-        self.seen[:, taken], self.marks[:, taken] = _BLANK, NEW
+        self.marks[:, taken], self.moving[taken], self.frames[:, taken] = NEW, False, _NO_FRAME
+        tables.motion[:, taken], self.pending[:, taken] = _NO_MOTION, _blank(PENDING)
+        for cls in self.seen.keys() - {self.dimension.joint}:
+            self.seen[cls][:, taken] = _unseen(cls)
         traits = np.array([traits_of.get(entity, 0) for entity in self.entities.tolist()], np.int64)
         self.marks[:, traits != self.traits] |= RESHAPED
         self.traits = traits
         self.edited[:] = True
 
     def _grow(self, capacity: int) -> None:
-        def grown(array: np.ndarray, fill: int = 0) -> np.ndarray:
-            result = np.zeros((*array.shape[:-1], capacity), array.dtype)
-            if fill:
-                result[...] = fill
-            result[..., : array.shape[-1]] = array
-            return result
-
-        tables, before = self.tables, len(self.entities)
-        self.entities, self.traits, self.seen = grown(self.entities), grown(self.traits), grown(self.seen)
-        self.pending, self.marks = grown(self.pending), grown(self.marks)
-        tables.motion, tables.bodies, tables.shapes = grown(tables.motion), grown(tables.bodies), grown(tables.shapes)
-        tables.kinds, tables.changes = grown(tables.kinds, ABSENT), grown(tables.changes)
-        tables.next_part = grown(tables.next_part, -1)
-        tables.shapes["kind"][:, before:] = NO_SHAPE
+        tables, extra = self.tables, capacity - len(self.entities)
+        sources = np.array([*range(len(self.entities)), *[-1] * extra])
+        self.entities, self.traits, self.moving = (
+            np.pad(each, (0, extra)) for each in (self.entities, self.traits, self.moving)
+        )
+        tables.next_part = np.pad(tables.next_part, (0, extra), constant_values=-1)
+        blanks = {
+            "motion": _NO_MOTION,
+            "bodies": _blank(tables.bodies.dtype),
+            "shapes": _NO_SHAPE,
+            "kinds": ABSENT,
+            "changes": 0,
+        }
+        for name, blank in blanks.items():
+            setattr(tables, name, rearranged(getattr(tables, name), sources, blank))
+        self.frames, self.marks = rearranged(self.frames, sources, _NO_FRAME), rearranged(self.marks, sources, 0)
+        self.pending = rearranged(self.pending, sources, _blank(PENDING))
+        for cls in self.seen.keys() - {self.dimension.joint}:
+            self.seen[cls] = rearranged(self.seen[cls], sources, _unseen(cls))
 
     def _chain_parts(self, owner_of: dict[int, int]) -> None:
         tables, capacity = self.tables, len(self.entities)
@@ -232,45 +245,16 @@ class Layout:
         topology = np.array(rows, JOINT_TOPOLOGY)
         if entities == self.joint_entities and topology.tolist() == tables.joint_topology.tolist():
             return
-        shape = tables.num_worlds, len(joints)
-        seen, marks, table = np.zeros(shape, JOINT_SEEN), np.full(shape, NEW, np.uint8), np.zeros(shape, JOINT)
-        states = np.zeros(shape, JOINT_STATE)
         before = {
-            pair: index
-            for index, pair in enumerate(zip(self.joint_entities, (row[:-1] for row in tables.joint_topology.tolist())))
+            (entity, *row[:-1]): index
+            for index, (entity, row) in enumerate(zip(self.joint_entities, tables.joint_topology.tolist()))
         }
-        for index, pair in enumerate(zip(entities, (row[:-1] for row in topology.tolist()))):
-            if pair in before:
-                old = before[pair]
-                seen[:, index], marks[:, index] = self.joint_seen[:, old], self.joint_marks[:, old]
-                table[:, index], states[:, index] = tables.joints[:, old], tables.joint_states[:, old]
-        self.joint_entities, self.joint_seen, self.joint_marks = entities, seen, marks
+        sources = np.array([before.get((entity, *row[:-1]), -1) for entity, row in zip(entities, rows)], np.int64)
+        tables.joints = rearranged(tables.joints, sources, _blank(tables.joints.dtype))
+        tables.joint_states = rearranged(tables.joint_states, sources, _NO_JOINT_STATE)
+        self.joint_marks, cls = rearranged(self.joint_marks, sources, NEW), self.dimension.joint
+        if cls in self.seen:
+            self.seen[cls] = rearranged(self.seen[cls], sources, _unseen(cls))
+        self.joint_entities, tables.joint_topology, self.forest = entities, topology, Forest(topology)
         self.jointed = {slot for row in rows if row[0] != SPRING for slot in row[1:3]}
-        tables.joint_topology, tables.joints, tables.joint_states = topology, table, states
         tables.world_changes |= FRESH
-
-    def _watch(self, archetypes: list[Archetype]) -> None:
-        dimension = self.dimension
-        self.watches = []
-        self.places, self.joint_places = np.zeros(len(self.entities), PLACE), np.zeros(len(self.joint_entities), PLACE)
-        index_of = {entity: index for index, entity in enumerate(self.joint_entities)}
-        outputs = {
-            dimension.transform: (self.places, "transform", "x"),
-            dimension.body: (self.places, "body", "vel_x"),
-            dimension.joint: (self.joint_places, "body", "position"),
-        }
-        wanted = {*outputs, dimension.collider, CenterOfMass, Inertia3D, Part, Pooled}
-        for archetype in archetypes:
-            body_slots = np.array([self.slot_of.get(entity, -1) for entity in archetype.entities], np.int64)
-            for cls, column in archetype.columns.items():
-                if cls not in wanted or cls not in READERS:
-                    continue
-                of_joints = cls is dimension.joint
-                slots = np.array([index_of[each] for each in archetype.entities]) if of_joints else body_slots
-                self.watches.append(Watch(column, archetype.entities, slots, of_joints))
-                if cls in outputs:
-                    places, name, first_field = outputs[cls]
-                    rows, data = np.flatnonzero(slots >= 0), column.data
-                    start = data.ctypes.data + offset_of(schema_of(cls).dtype, first_field)
-                    places[name][slots[rows]] = start + rows * data.itemsize
-                    places[f"{name}_stride"][slots[rows]] = data.shape[1] * data.itemsize

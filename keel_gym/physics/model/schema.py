@@ -13,39 +13,82 @@ from keel_gym import components as c
 from keel_gym.compiled.memory import kind_of
 from keel_gym.ecs import Pooled
 from keel_gym.ecs.component import schema_of
-from keel_gym.engines.protocol import MOVED, NEW, RESHAPED, VELOCITY, offset_of, record
+from keel_gym.engines.protocol import JOINT_STATE, MOTION, MOVED, NEW, RESHAPED, VELOCITY, offset_of, record
 
 # Further marks on a slot, between a write and the next push.
-TELEPORT, RELINK, MOTOR, TARGET = 16, 32, 64, 128
+# POSED is for a joint whose coordinates were written in the Data itself.
+TELEPORT, RELINK, MOTOR, POSED = 16, 32, 64, 128
 # Which components a slot's entity has.
 HAS_BODY, HAS_COLLIDER, HAS_CENTER, HAS_INERTIA, IS_PART = 1, 2, 4, 8, 16
 
-SEEN = record(
-    position=3, euler=3, velocity=3, angular_velocity=3, orientation=4, mass_center=3, mass_frame=4,
+BODY_FIELDS = record(
+    position=3, euler=3, mass_center=3, mass_frame=4,
     scale=3, parent=1, part_of=1, mass=1, moment=1, damping=1, angular_damping=1, body_type=1,
     shape_type=1, size=3, radius=1, segment_radius=1, friction=1, restitution=1, sensor=1, category=1, mask=1, mesh=1,
-    center=3, inertia=6, alive=1, generation=1,
+    center=3, inertia=6, alive=1, generation=1, velocity=3, angular_velocity=3,
 )  # fmt: skip
-"""An entity's fields as last read or written, which is how writes are noticed; then its exact orientation, and
-where its mass frame lies in its own."""
+"""An entity's fields while the Model is compiled from them, and the mass frame that results."""
 
-JOINT_SEEN = record(
+JOINT_FIELDS = record(
     position=1, velocity=1, motor=1, target=1, max_force=1, gain=1, kind=1, parent=1, child=1, lower=1, upper=1,
-    damping=1, stiffness=1, rest_length=1, parent_anchor=3, child_anchor=3, axis=3, rest=3,
+    damping=1, stiffness=1, rest_length=1, parent_anchor=3, child_anchor=3, axis=3, rest=3, effort=1,
     kp=1, kd=1, max_speed=1, armature=1, friction=1, mimic=1, mimic_ratio=1, mimic_offset=1, stacked=1,
 )  # fmt: skip
 
-PENDING = record(sweeping=1, position=3, orientation=4, angle=1, impulse=3)
-"""Waits for the next step: where a kinematic body sweeps from, and the impulse on a jointed body."""
+FRAME = record(mass_center=3, mass_frame=4, scale=3)
+"""Where a body's mass frame lies in its entity's frame, and that entity's scale."""
 
-PLACE = record(transform=np.int64, transform_stride=np.int64, body=np.int64, body_stride=np.int64)
-"""The addresses of an entity's pose and velocity in world 0, and the bytes from one world to the next."""
+PENDING = record(sweeping=1, position=3, orientation=4, angle=1, velocity=3, angular_velocity=3, impulse=3)
+"""Waits for the next step: where a kinematic body sweeps from, and the impulse on a jointed body. During the step it
+holds the motion that was written, which the sweep ends in."""
 
-EFFORT = offset_of(schema_of(c.Joint3D).dtype, "effort") - offset_of(schema_of(c.Joint3D).dtype, "position")
+# A field is STORED in its column, or is live: an ALIAS of a number in the Data, or derived from a body's pose there.
+STORED, ALIAS, POSITION, ROTATION = range(4)
 
-RULE = record(offset=np.int64, kind=np.int64, word=np.int64, mark=np.int64, low=1, high=1)
+RULE = record(
+    offset=np.int64, kind=np.int64, word=np.int64, mark=np.int64, role=np.int64, source=np.int64, low=1, high=1
+)
+"""A field's place in its component and in the records above. `source` is an alias's offset in the Data's record, or
+the index among a pose's six numbers."""
 
 LIMIT = 1e12
+
+
+class Structure(NamedTuple):
+    """What is the same in every world, for compiled code."""
+
+    traits: np.ndarray
+    owners: np.ndarray
+    next_part: np.ndarray
+    topology: np.ndarray
+    meshes: np.ndarray
+    planar: bool
+    features: int
+
+
+class Model(NamedTuple):
+    bodies: np.ndarray
+    shapes: np.ndarray
+    kinds: np.ndarray
+    frames: np.ndarray
+    joints: np.ndarray
+
+
+class Data(NamedTuple):
+    motion: np.ndarray
+    joint_states: np.ndarray
+    pending: np.ndarray
+    changes: np.ndarray
+    world_changes: np.ndarray
+
+
+class Marks(NamedTuple):
+    """What was written since the last push, by slot, by joint and by world; and where a job leaves its faults."""
+
+    slots: np.ndarray
+    joints: np.ndarray
+    edited: np.ndarray
+    found: np.ndarray
 
 
 class Range(NamedTuple):
@@ -89,7 +132,8 @@ _JOINT = (
     _same("position", FINITE, MOVED)
     | _same("velocity", FINITE, VELOCITY)
     | _same("motor", _one_of(list(c.Motor)), MOTOR)
-    | _same("target", FINITE, TARGET)
+    | _same("target", FINITE, 0)
+    | _same("effort", ANY, 0)
     | _same("max_force max_speed", UNLIMITED, MOTOR)
     | _same("gain kp kd", NOT_NEGATIVE, MOTOR)
     | _same("parent child mimic stacked", ANY, RELINK)
@@ -141,19 +185,27 @@ _FIELDS: dict[type, dict[str, tuple[str, int, Range, int]]] = {
 }
 
 
+def _role(target: str, index: int, of_joints: bool) -> tuple[int, int]:
+    data = JOINT_STATE if of_joints else MOTION
+    if not of_joints and target in ("position", "euler"):
+        return (POSITION, index) if target == "position" else (ROTATION, 3 + index)
+    return (ALIAS, offset_of(data, target) + 8 * index) if target in (data.names or ()) else (STORED, 0)
+
+
 class Reader:
     """The rules for reading one component, as a table for compiled code."""
 
     def __init__(self, cls: type) -> None:
         dtype = schema_of(cls).dtype
-        assert dtype is not None
-        seen = JOINT_SEEN if cls in (c.Joint2D, c.Joint3D) else SEEN
+        assert dtype is not None and set(dtype.names or ()) == set(_FIELDS[cls])
+        of_joints = cls in (c.Joint2D, c.Joint3D)
         self.names = list(_FIELDS[cls])
         self.ranges = [allowed for _, _, allowed, _ in _FIELDS[cls].values()]
-        rules = [
-            (offset_of(dtype, name), kind_of(dtype[name]), offset_of(seen, target) // 8 + index, mark, *allowed[:2])
-            for name, (target, index, allowed, mark) in _FIELDS[cls].items()
-        ]
+        rules = []
+        for name, (target, index, allowed, mark) in _FIELDS[cls].items():
+            word = offset_of(JOINT_FIELDS if of_joints else BODY_FIELDS, target) // 8 + index
+            role = _role(target, index, of_joints)
+            rules.append((offset_of(dtype, name), kind_of(dtype[name]), word, mark, *role, *allowed[:2]))
         self.rules = np.array(rules, RULE)
 
 

@@ -147,8 +147,7 @@ class SoftModel:
         if not held:
             return [], np.zeros((self._tables.num_worlds, 0), soft.ACTUATOR_STATE)
         column = held[0].columns[r.ActuatorState]
-        column.lent = True
-        self._store.writes += 1
+        column.lend()
         return held[0].entities, column.data[:, : len(held[0].entities)].view(soft.ACTUATOR_STATE)
 
     def _build(self, holders: list[int]) -> None:

@@ -96,17 +96,17 @@ class Source:
         self._rows = np.flatnonzero([entity in places for entity in entities])
         self.places = np.array([places[entities[row]] for row in self._rows], np.int64)
         self._seen: dict[str, np.ndarray] = {}
-        self._revision, self._unnamed = column.revision, column.revision - column.named
+        self._revision = column.revision
         self.everything = True  # whether fields that no write named may have changed
 
     def was_written(self) -> bool:
         column = self._column
-        self.everything = column.lent or column.revision - column.named != self._unnamed
+        self.everything = column.lent or column.written is None
         return column.lent or column.revision != self._revision
 
     def changes(self, error: Callable[[int, str, int], Exception]) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         """Each field that changed, the worlds where it did, and its checked values there."""
-        for field in self._targets if self.everything else sorted(self._column.named_fields):
+        for field in self._targets if self.everything else sorted(self._column.written or ()):
             values, seen = self._column.fields[field][:, : len(self._entities)], self._seen.get(field)
             if seen is not None and (values == seen).all():
                 continue

@@ -13,7 +13,7 @@ from keel_gym.errors import PhysicsError
 from keel_gym.physics.contacts import Question
 from keel_gym.physics.model.schema import HAS_COLLIDER
 from keel_gym.physics.queries.overlap import shared_area
-from keel_gym.physics.queries.rays import MISS, cast_one, scan
+from keel_gym.physics.queries.rays import MISS, Fan, Scenery, cast_one, scan, scenery_of
 from keel_gym.physics.simulation import Simulation
 
 
@@ -23,7 +23,7 @@ class Queries:
     def __init__(self, simulation: Simulation) -> None:
         self.simulation, self.store = simulation, simulation.world.store
         self._cache: dict[Any, Any] = {}
-        self.known: dict[Any, Any] = {}  # the cache, once the layout can no longer change
+        self.known: dict[Any, Any] = {}  # contact questions, once the layout can no longer change
         self._revision = -1
 
     def cached(self, key: Any, build: Callable[..., Any], *args: Any) -> Any:
@@ -35,7 +35,8 @@ class Queries:
         found = self._cache.get(key)
         if found is None:
             found = self._cache[key] = build(*args)
-            self.known = self._cache if self.store.fixed else {}
+            if self.store.fixed and type(found) is Question and len(self.known) < 4096:
+                self.known[key] = found
         return found
 
     def slot(self, entity: Any, body: bool = False) -> int:
@@ -75,22 +76,20 @@ class Queries:
                 shape += [len(slots)] if self.store.members(target) else []
             places.append(place)
         self.refuse_the_impossible(a, b)
-        first, second = places
-        return Question(first, second, tuple(shape), kind, self.simulation.layout.entities, self.simulation.threads)
+        return Question(self.simulation.contacts, places, tuple(shape), kind, (self.simulation.layout.entities, owners))
 
     def refuse_the_impossible(self, a: Any, b: Any) -> None:
         tables, layout = self.simulation.tables, self.simulation.layout
-        seen, owners = layout.seen, tables.owners
+        owners = tables.owners
         sides = []
         for target in (a, b):
             slots = np.arange(len(owners)) if target is None else self.shapes(target)
             sides.append(slots[layout.traits[slots] & HAS_COLLIDER != 0])
-            for slot in [] if target is None else self.slots(target):
-                self.slot(int(layout.entities[slot]), body=not seen["sensor"][:, slot].any())
         if b is None and not self.store.fixed:
             return
-        dynamic = (seen["body_type"] == DYNAMIC).any(axis=0)
-        category, mask = (np.bitwise_or.reduce(seen[name].astype(np.int64)) for name in ("category", "mask"))
+        dimension = self.simulation.dimension
+        dynamic = self._in_any_world(dimension.body, "body_type", lambda types: types == DYNAMIC) != 0
+        category, mask = (self._in_any_world(dimension.collider, name) for name in ("category_bits", "mask_bits"))
         conditions = filter_by(tables, dynamic, category, mask, (sides[0][:, None], sides[1][None, :]))
         possible = np.ones_like(conditions.apart)
         for holds, reason in (
@@ -103,16 +102,24 @@ class Queries:
             if not possible.any():
                 raise PhysicsError(f"{a!r} and {'the rest' if b is None else repr(b)} can never touch: {reason}")
 
-    def _scene(self) -> tuple[Any, ...]:
-        tables = self.simulation.tables
-        return tables.shapes, tables.motion, tables.owners, tables.geometry
+    def _in_any_world(self, cls: type, field: str, bits: Callable[[np.ndarray], Any] = np.asarray) -> np.ndarray:
+        """By slot, a field's bits over all worlds. Unlike the tables, the columns speak for a pool's dead members."""
+        found = np.zeros(len(self.simulation.tables.owners), np.int64)
+        for port in self.simulation.sync.ports:
+            if port.column.schema.cls is cls:
+                values = port.column.fields[field][: 1 if port.column.shared else None, port.all_rows]
+                found[port.slots[port.all_rows]] = np.bitwise_or.reduce(bits(values))
+        return found
+
+    def _scene(self) -> Scenery:
+        return scenery_of(self.simulation.tables)
 
     def ray_hits(self, world: int, start: np.ndarray, end: np.ndarray, width: float) -> list[tuple[Any, ...]]:
         """(share of the way, entity, point, normal) for each body that the ray hits, nearest first."""
         tables = self.simulation.tables
         times, normals = np.full((len(tables.owners), 1), np.nextafter(1.0, MISS)), np.zeros((len(tables.owners), 3))
-        cast = self.cached("ray", lambda: bind(cast_one, *self._scene(), tables.planar))
-        cast(world, start, (end - start)[None], width, np.empty((MAX_CORNERS, 2)), times, normals)
+        cast = self.cached("ray", lambda: bind(cast_one, self._scene()))
+        cast(world, (start, (end - start)[None], width), np.empty((MAX_CORNERS, 2)), times, normals)
         hits: dict[int, tuple[Any, ...]] = {}
         for time, slot in sorted((times[slot, 0].item(), slot) for slot in np.flatnonzero(times <= 1.0)):
             entity = int(self.simulation.layout.entities[tables.owners[slot]])
@@ -125,11 +132,9 @@ class Queries:
         owners = simulation.tables.owners
         targets = np.arange(len(owners)) if sees is None else self.shapes(sees)
         scratch = simulation.threads.scratch
-        return simulation.threads.bind(
-            scan, *self._scene(), simulation.tables.planar, simulation.layout.seen, slot,
-            targets[owners[targets] != slot], sees is not None, rays, bool(turning), scratch(rays.shape),
-            scratch((MAX_CORNERS, 2)), scratch((3,)),
-        )  # fmt: skip
+        fan = Fan(slot, targets[owners[targets] != slot], sees is not None, rays, bool(turning))
+        room = scratch(rays.shape), scratch((MAX_CORNERS, 2)), scratch((3,))
+        return simulation.threads.bind(scan, self._scene(), simulation.layout.frames, fan, room)
 
     def overlapper(self, a: Any, b: Any) -> Callable[..., None]:
-        return bind(shared_area, *self._scene(), self.shapes(a), self.shapes(b), np.empty((3, 2 * MAX_CORNERS, 2)))
+        return bind(shared_area, *self._scene()[:4], self.shapes(a), self.shapes(b), np.empty((3, 2 * MAX_CORNERS, 2)))

@@ -4,11 +4,13 @@ A ray is `origin + t * direction`. One that starts inside a convex shape does no
 """
 
 import math
+from typing import NamedTuple
 
 from keel_gym.compiled.jit import Array, Record, inline, kernel, routine
 from keel_gym.compiled.jobs import job
 from keel_gym.compiled.vectors import (
     ZERO,
+    Quat,
     Vec,
     add,
     add_scaled,
@@ -19,7 +21,6 @@ from keel_gym.compiled.vectors import (
     into_frame,
     over,
     put,
-    quat,
     rotate,
     scale,
     sub,
@@ -27,11 +28,33 @@ from keel_gym.compiled.vectors import (
     vec,
 )
 from keel_gym.engines.laws import outline
-from keel_gym.engines.protocol import BOX, CAPSULE, NO_SHAPE, SPHERE, Geometry
-from keel_gym.physics.sync.poses import shape_pose
+from keel_gym.engines.protocol import BOX, CAPSULE, CYLINDER, ELLIPSOID, NO_SHAPE, PLANE, SPHERE, Geometry, Tables
+from keel_gym.physics.sync.poses import entity_pose, shape_pose
 
 MISS = math.inf
 Hit = tuple[float, Vec]
+
+
+class Scenery(NamedTuple):
+    shapes: Array
+    motion: Array
+    owners: Array
+    geometry: Geometry
+    planar: bool
+
+
+def scenery_of(tables: Tables) -> Scenery:
+    return Scenery(tables.shapes, tables.motion, tables.owners, tables.geometry, tables.planar)
+
+
+class Fan(NamedTuple):
+    """Rays from a body's origin, and the slots that they may hit."""
+
+    slot: int
+    targets: Array
+    sees_sensors: bool
+    rays: Array
+    turning: bool
 
 
 @inline
@@ -89,6 +112,18 @@ def _hit_capsule(origin: Vec, direction: Vec, half: float, radius: float) -> Hit
     return t, scale(add_scaled(offset, direction, t), 1.0 / radius)
 
 
+@inline
+def _hit_cylinder(origin: Vec, direction: Vec, half: float, radius: float) -> Hit:
+    if abs(origin[1]) >= half and origin[1] * direction[1] < 0.0:
+        t = (abs(origin[1]) - half) / abs(direction[1])
+        x, _, z = add_scaled(origin, direction, t)
+        if x * x + z * z <= radius * radius:
+            return t, (0.0, math.copysign(1.0, origin[1]), 0.0)
+    t = _enter_ball((origin[0], 0.0, origin[2]), (direction[0], 0.0, direction[2]), radius)
+    x, y, z = add_scaled(origin, direction, t)
+    return (t, (x / radius, 0.0, z / radius)) if abs(y) <= half else (MISS, ZERO)
+
+
 @routine
 def _hit_triangles(nodes: Array, triangles: Array, root: int, origin: Vec, direction: Vec, convex: bool) -> Hit:
     best, normal, inverse = MISS, ZERO, _reciprocal(direction)
@@ -127,6 +162,14 @@ def hit_solid(shape: Record, geometry: Geometry, origin: Vec, direction: Vec) ->
         return t, scale(add_scaled(origin, direction, t), 1.0 / shape.radius)
     if shape.kind == CAPSULE:
         return _hit_capsule(origin, direction, shape.size[1], shape.radius)
+    if shape.kind == PLANE:
+        return (-origin[1] / direction[1] if origin[1] >= 0.0 > direction[1] else MISS), (0.0, 1.0, 0.0)
+    if shape.kind == CYLINDER:
+        return _hit_cylinder(origin, direction, shape.size[1], shape.size[0])
+    if shape.kind == ELLIPSOID:  # a unit ball, in stretched space
+        start, step = over(origin, vec(shape.size)), over(direction, vec(shape.size))
+        t = _enter_ball(start, step, 1.0)
+        return t, unit(over(add_scaled(start, step, t), vec(shape.size)))
     mesh, stretch = geometry.info[shape.mesh], vec(shape.size)
     root = mesh.surface_root if shape.concave else mesh.hull_root
     t, normal = _hit_triangles(
@@ -173,21 +216,23 @@ def _hit_outline(corners: Array, count: int, radius: float, origin: Vec, directi
 
 
 @inline
+def _reach(shape: Record) -> float:
+    return math.inf if shape.kind == PLANE else shape.reach
+
+
+@inline
 def _cast_at(
     shape: Record,
-    geometry: Geometry,
-    planar: bool,
-    position: Vec,
-    rotation: Record,
-    origin: Vec,
-    directions: Array,
-    width: float,
+    scenery: Scenery,
+    pose: tuple[Vec, Quat],
+    rays: tuple[Vec, Array, float],
     corners: Array,
     times: Array,
     normal: Array,
 ) -> None:
     """Lower each ray's time to its hit on one shape, noting the last such hit's normal."""
-    offset, reach, count = sub(origin, position), shape.reach + width, 0
+    (position, rotation), (origin, directions, width), geometry, planar = pose, rays, scenery.geometry, scenery.planar
+    offset, reach, count = sub(origin, position), _reach(shape) + width, 0
     outside = dot(offset, offset) - reach * reach
     axes = basis(rotation)
     start = into_frame(axes, offset)
@@ -214,46 +259,22 @@ def _cast_at(
 
 @kernel
 def cast_one(
-    shapes: Array,
-    motion: Array,
-    owners: Array,
-    geometry: Geometry,
-    planar: bool,
-    world: int,
-    origin: Array,
-    directions: Array,
-    width: float,
-    corners: Array,
-    times: Array,
-    normals: Array,
+    scenery: Scenery, world: int, ray: tuple[Array, Array, float], corners: Array, times: Array, normals: Array
 ) -> None:
-    """One ray against every solid shape of a world: `times` and `normals` are by slot."""
-    for slot in range(len(owners)):
-        shape = shapes[world, slot]
+    """One ray, with its width, against every solid shape of a world: `times` and `normals` are by slot."""
+    for slot in range(len(scenery.owners)):
+        shape = scenery.shapes[world, slot]
         if shape.kind != NO_SHAPE and not shape.sensor:
-            position, rotation = shape_pose(shapes, motion, owners, world, slot)
-            _cast_at(
-                shape, geometry, planar, position, rotation, vec(origin), directions, width, corners, times[slot],
-                normals[slot],
-            )  # fmt: skip
+            pose = shape_pose(scenery.shapes, scenery.motion, scenery.owners, world, slot)
+            _cast_at(shape, scenery, pose, (vec(ray[0]), ray[1], ray[2]), corners, times[slot], normals[slot])
 
 
 @job
 def scan(
-    shapes: Array,
-    motion: Array,
-    owners: Array,
-    geometry: Geometry,
-    planar: bool,
-    seen: Array,
-    slot: int,
-    targets: Array,
-    sensors: bool,
-    rays: Array,
-    turning: bool,
-    directions_by_thread: Array,
-    corners_by_thread: Array,
-    normal_by_thread: Array,
+    scenery: Scenery,
+    frames: Array,
+    fan: Fan,
+    scratch: tuple[Array, Array, Array],
     worlds: Array,
     times: Array,
     thread: int,
@@ -261,27 +282,21 @@ def scan(
     stop: int,
 ) -> int:
     """A fan of rays from a body in each world. `times` gets each ray's nearest hit, as a share of its length."""
-    directions, corners, normal = (
-        directions_by_thread[thread][: len(rays)],
-        corners_by_thread[thread],
-        normal_by_thread[thread],
-    )
+    directions, corners, normal = scratch[0][thread][: len(fan.rays)], scratch[1][thread], scratch[2][thread]
     for index in range(start, stop):
-        world = worlds[index]
-        origin, longest = vec(seen[world, slot].position), 0.0
-        for ray in range(len(rays)):
-            direction = vec(rays[ray])
+        world, longest = worlds[index], 0.0
+        origin, orientation = entity_pose(scenery.motion[world, fan.slot], frames[world, fan.slot])
+        for ray in range(len(fan.rays)):
+            direction = vec(fan.rays[ray])
             longest = max(longest, dot(direction, direction))
-            put(directions[ray], rotate(quat(seen[world, slot].orientation), direction) if turning else direction)
+            put(directions[ray], rotate(orientation, direction) if fan.turning else direction)
             times[index, ray] = 1.0
-        for target in targets:
-            shape = shapes[world, target]
-            if shape.kind == NO_SHAPE or (shape.sensor and not sensors):
+        for target in fan.targets:
+            shape = scenery.shapes[world, target]
+            if shape.kind == NO_SHAPE or (shape.sensor and not fan.sees_sensors):
                 continue
-            position, rotation = shape_pose(shapes, motion, owners, world, target)
-            offset = sub(position, origin)
-            if dot(offset, offset) <= (math.sqrt(longest) + shape.reach) ** 2:
-                _cast_at(
-                    shape, geometry, planar, position, rotation, origin, directions, 0.0, corners, times[index], normal
-                )
+            pose = shape_pose(scenery.shapes, scenery.motion, scenery.owners, world, target)
+            offset = sub(pose[0], origin)
+            if dot(offset, offset) <= (math.sqrt(longest) + _reach(shape)) ** 2:
+                _cast_at(shape, scenery, pose, (origin, directions, 0.0), corners, times[index], normal)
     return 0

@@ -1,10 +1,11 @@
-"""Joints: their frames, their coordinates from the bodies' states, and those states from the coordinates."""
+"""Joints' coordinates from their bodies' motion, and that motion from the coordinates (forward kinematics)."""
 
 import math
 
+import numpy as np
+
 from keel_gym.compiled.jit import Array, Record, inline, routine
 from keel_gym.compiled.jobs import job
-from keel_gym.compiled.memory import store
 from keel_gym.compiled.vectors import (
     IDENTITY,
     ZERO,
@@ -14,8 +15,8 @@ from keel_gym.compiled.vectors import (
     add_scaled,
     compose,
     cross,
+    dot,
     from_axis,
-    from_euler,
     inverse,
     length,
     normalized,
@@ -24,10 +25,7 @@ from keel_gym.compiled.vectors import (
     rotate,
     scale,
     sub,
-    times,
     to_rotation_vector,
-    unit,
-    unrotate,
     vec,
 )
 from keel_gym.engines.laws import State, measure_joint, state_of
@@ -37,42 +35,32 @@ from keel_gym.engines.protocol import (
     DYNAMIC,
     FIXED,
     HINGE,
-    JOINTS_CHANGED,
-    MOTOR_OFF,
-    MOTOR_PD,
     MOVED,
     NEW,
     RESHAPED,
     SLIDER,
-    SPRING,
     VELOCITY,
-    Feature,
 )
 from keel_gym.physics.model import faults
-from keel_gym.physics.model.schema import EFFORT, MOTOR, TARGET, TELEPORT
-from keel_gym.physics.sync.poses import publish
+from keel_gym.physics.model.schema import POSED, TELEPORT, Data, Marks, Model, Structure
+from keel_gym.physics.sync.poses import entity_pose
 
 # How far a written pose or velocity may miss its joint, as a share of the bodies' size, and still be snapped to it.
 _TOLERANCE = 0.03
-_PD, _SPEED, _MIMIC, _STACKED = map(
-    int, (Feature.PD_MOTORS, Feature.SPEED_LIMITS, Feature.MIMIC_JOINTS, Feature.STACKED_JOINTS)
-)
-_ARMATURE, _FRICTION, _SPRINGS, _BALLS = map(
-    int, (Feature.ARMATURE, Feature.JOINT_FRICTION, Feature.JOINT_SPRINGS, Feature.RESISTING_BALLS)
-)
-_POSING = MOVED | VELOCITY | RESHAPED | NEW
+_POSING = MOVED | VELOCITY | RESHAPED | NEW | POSED
+_SWEEPS = 40  # of coordinate descent over a stack of joints
 
 
 @routine
 def _free_rotation(joint: Record, state: Record, kind: int) -> tuple[Quat, Vec]:
-    """The turn and spin that the joint's coordinates call for."""
+    """The rotation and its rate that the joint's coordinates call for."""
     if kind == HINGE:
         return from_axis(vec(joint.axis), state.position), scale(vec(joint.axis), state.velocity)
     return (quat(state.rotation), vec(state.angular_velocity)) if kind == BALL else (IDENTITY, ZERO)
 
 
 @routine
-def _pose_child(joint: Record, state: Record, kind: int, parent: State, child: Record) -> None:
+def _child_state(joint: Record, state: Record, kind: int, parent: State) -> State:
     rotation, relative_rate = _free_rotation(joint, state, kind)
     put(state.rotation, rotation)
     put(state.angular_velocity, relative_rate)
@@ -82,97 +70,37 @@ def _pose_child(joint: Record, state: Record, kind: int, parent: State, child: R
     arm = rotate(orientation, vec(joint.child_anchor))
     angular_velocity = add(parent[4], rotate(parent[1], relative_rate))
     velocity = add_scaled(add(parent[3], cross(parent[4], reach)), slide, state.velocity)
-    put(child.position, sub(add(parent[0], reach), arm))
-    put(child.orientation, orientation)
-    put(child.velocity, sub(velocity, cross(angular_velocity, arm)))
-    put(child.angular_velocity, angular_velocity)
-    child.angle = parent[2] + joint.rest_angle + (state.position if kind == HINGE else 0.0)
+    angle = parent[2] + joint.rest_angle + (state.position if kind == HINGE else 0.0)
+    return (
+        sub(add(parent[0], reach), arm),
+        orientation,
+        angle,
+        sub(velocity, cross(angular_velocity, arm)),
+        angular_velocity,
+    )
 
 
 @inline
-def _publish(state: Record, fields: Record, where: Record, world: int) -> None:
-    fields.position, fields.velocity = state.position, state.velocity
-    store(where.body + world * where.body_stride, state.position)
-    store(where.body + world * where.body_stride + 8, state.velocity)
-    store(where.body + world * where.body_stride + EFFORT, state.effort)
-
-
-@inline
-def _into_mass_frame(seen: Record, point: Vec) -> Vec:
-    return unrotate(quat(seen.mass_frame), sub(times(point, vec(seen.scale)), vec(seen.mass_center)))
-
-
-@inline
-def _needs(fields: Record, edge: Record) -> int:
-    """The features that a joint asks of its engine."""
-    resists = fields.damping + fields.stiffness + fields.armature + fields.friction > 0.0
-    needs = _PD * (fields.motor == MOTOR_PD) | _SPEED * (fields.max_speed < math.inf and fields.motor != MOTOR_OFF)
-    needs |= _ARMATURE * (fields.armature > 0.0) | _FRICTION * (fields.friction > 0.0)
-    needs |= _SPRINGS * (fields.stiffness > 0.0 and edge.kind <= SLIDER) | _BALLS * (resists and edge.kind == BALL)
-    return needs | _MIMIC * (edge.mimic >= 0) | _STACKED * edge.stacked
+def _misfit(gap: float, angle: float, slip: float, ends: tuple[State, State], written: int, size: float) -> int:
+    parent, child = ends
+    pace = length(parent[3]) + length(child[3]) + size * (3.0 + length(parent[4]) + length(child[4]))
+    if written & MOVED and (gap > _TOLERANCE * size or angle > _TOLERANCE):
+        return faults.PULLED_APART
+    return faults.MOVING_APART if written & VELOCITY and slip > _TOLERANCE * pace else faults.OK
 
 
 @routine
-def _frame_joint(joint: Record, fields: Record, edge: Record, seen: Array, kinds: Array, planar: bool) -> int:
-    kind = edge.kind
-    drivable = kind == HINGE or kind == SLIDER
-    axis = (0.0, 0.0, 1.0) if planar and kind == HINGE else vec(fields.axis)
-    if drivable and length(axis) < 1e-12:
-        return faults.NO_AXIS
-    if fields.lower > fields.upper or fields.lower == math.inf or fields.upper == -math.inf:
-        return faults.CROSSED_LIMITS
-    limited = fields.lower > -math.inf or fields.upper < math.inf
-    if not drivable and (limited or (fields.damping > 0.0 and kind == FIXED)):
-        return faults.NOT_DRIVABLE
-    if fields.armature + fields.friction > 0.0 and (kind == FIXED or kind == SPRING):
-        return faults.NOT_DRIVABLE
-    if (kind == FIXED and fields.stiffness > 0.0) or ((kind == FIXED or kind == BALL) and fields.rest_length != 0.0):
-        return faults.NOT_A_SPRING
-    if kind == SPRING and fields.rest_length < 0.0:
-        return faults.NEGATIVE_LENGTH
-    if edge.stacked and (vec(fields.parent_anchor) != ZERO or vec(fields.rest) != ZERO):
-        return faults.STACKED_FRAME
-    if kinds[edge.child] != DYNAMIC:
-        return faults.CHILD_NOT_DYNAMIC
-    anchor, frame = vec(fields.parent_anchor), IDENTITY
-    put(joint.child_anchor, _into_mass_frame(seen[edge.child], vec(fields.child_anchor)))
-    if edge.stacked:
-        anchor, frame = vec(joint.child_anchor), quat(seen[edge.child].mass_frame)
-    elif edge.parent >= 0:
-        anchor, frame = _into_mass_frame(seen[edge.parent], anchor), quat(seen[edge.parent].mass_frame)
-    put(joint.parent_anchor, anchor)
-    put(joint.axis, unrotate(frame, unit(axis)))
-    put(joint.rest, compose(inverse(frame), compose(from_euler(vec(fields.rest)), quat(seen[edge.child].mass_frame))))
-    if edge.stacked:
-        put(joint.rest, IDENTITY)
-    joint.rest_angle, joint.lower, joint.upper = fields.rest[2], fields.lower, fields.upper
-    joint.damping, joint.stiffness, joint.rest_length = fields.damping, fields.stiffness, fields.rest_length
-    joint.armature, joint.friction = fields.armature, fields.friction
-    joint.mimic_ratio, joint.mimic_offset = fields.mimic_ratio, fields.mimic_offset
-    return faults.OK
-
-
-@routine
-def _fit_to_child(
-    joint: Record, state: Record, kind: int, parent: State, child: State, written: int, size: float, planar: bool
+def _fit_joint(
+    joint: Record, state: Record, kind: int, ends: tuple[State, State], written: int, size: float, planar: bool
 ) -> int:
     """Take the coordinates from the pose or velocity that was written to the child, if the joint allows it."""
-    position, velocity, rotation, angular_velocity = (
-        state.position,
-        state.velocity,
-        quat(state.rotation),
-        vec(state.angular_velocity),
-    )
-    gap, rate = measure_joint(joint, state, kind, parent, child, position, planar)
+    position, rotation = state.position, quat(state.rotation)
+    velocity, angular_velocity = state.velocity, vec(state.angular_velocity)
+    gap, rate = measure_joint(joint, state, kind, ends[0], ends[1], position, planar)
     free_rotation, free_rate = _free_rotation(joint, state, kind)
-    twist = length(to_rotation_vector(compose(inverse(free_rotation), quat(state.rotation))))
+    angle = length(to_rotation_vector(compose(inverse(free_rotation), quat(state.rotation))))
     slip = length(rate) + size * length(sub(vec(state.angular_velocity), free_rate))
-    pace = length(parent[3]) + length(child[3]) + size * (3.0 + length(parent[4]) + length(child[4]))
-    fault = faults.OK
-    if written & MOVED and (length(gap) > _TOLERANCE * size or twist > _TOLERANCE):
-        fault = faults.PULLED_APART
-    elif written & VELOCITY and slip > _TOLERANCE * pace:
-        fault = faults.MOVING_APART
+    fault = _misfit(length(gap), angle, slip, ends, written, size)
     if fault or not written & MOVED:
         state.position = position
         put(state.rotation, rotation)
@@ -182,145 +110,144 @@ def _fit_to_child(
     return fault
 
 
+@routine
+def _fit_stack(
+    joints: Array, states: Array, edges: Array, ends: tuple[State, State], written: int, size: float, planar: bool
+) -> int:
+    """The same for several joints, by coordinate descent: hinges follow the rotation, and sliders the position."""
+    parent, child = ends
+    gap = angle = slip = 0.0
+    for visit in range(_SWEEPS * len(edges) + 1):
+        chosen, reached, axis = visit % len(edges), parent, ZERO
+        for index in range(len(edges)):
+            axis = rotate(reached[1], vec(joints[index].axis)) if index == chosen else axis
+            reached = _child_state(joints[index], states[index], edges[index].kind, reached)
+        offset, rate, spin = sub(child[0], reached[0]), sub(child[3], reached[3]), sub(child[4], reached[4])
+        error = (
+            (0.0, 0.0, child[2] - reached[2]) if planar else to_rotation_vector(compose(child[1], inverse(reached[1])))
+        )
+        gap, angle, slip = length(offset), length(error), length(rate) + size * length(spin)
+        if edges[chosen].kind != BALL:
+            hinge = edges[chosen].kind == HINGE
+            states[chosen].position += dot(axis, error if hinge else offset) if written & MOVED else 0.0
+            states[chosen].velocity += dot(axis, spin if hinge else rate) if written & VELOCITY else 0.0
+    return _misfit(gap, angle, slip, ends, written, size)
+
+
+@inline
+def _stack_of(topology: Array, marks: Array, first: int) -> tuple[int, int]:
+    """Where the stack that begins at a joint ends, and the marks of all its joints."""
+    end, all_marks = first + 1, np.int64(marks[first])
+    while end < len(topology) and topology[end].stacked:
+        end, all_marks = end + 1, all_marks | marks[end]
+    return end, all_marks
+
+
+@routine
+def _fit_to_bodies(model: Model, data: Data, structure: Structure, marks: Marks, world: int) -> int:
+    topology, joints, states = structure.topology, model.joints[world], data.joint_states[world]
+    for index in range(len(topology)):
+        edge, own = topology[index], marks.joints[world, index]
+        if own & (MOVED | VELOCITY) and not own & NEW and not (edge.kind <= SLIDER and edge.in_tree):
+            marks.joints[world, index] = own & ~(MOVED | VELOCITY) | POSED
+            return faults.note(marks.found, world, faults.NOT_POSABLE, index)
+        if edge.stacked or not edge.in_tree:
+            continue
+        end, own = _stack_of(topology, marks.joints[world], index)
+        written = (marks.slots[world, edge.child] | (MOVED if own & NEW else 0)) & (MOVED | VELOCITY) & ~own
+        if not written or own & POSED:
+            continue
+        ends = state_of(data.motion, world, edge.parent), state_of(data.motion, world, edge.child)
+        body = model.bodies[world, edge.child]
+        gyration = math.sqrt(max(body.inertia[0], body.inertia[1], body.inertia[2]) / body.mass)
+        size = gyration + length(vec(joints[index].child_anchor))
+        position, orientation = entity_pose(data.motion[world, edge.child], model.frames[world, edge.child])
+        unplaced = own & NEW and length(position) + length((orientation[0], orientation[1], orientation[2])) < 1e-12
+        if end == index + 1:
+            fault = _fit_joint(joints[index], states[index], edge.kind, ends, written, size, structure.planar)
+        else:
+            written &= VELOCITY if unplaced else written
+            fault = _fit_stack(
+                joints[index:end], states[index:end], topology[index:end], ends, written, size, structure.planar
+            )
+        if fault and not (fault == faults.PULLED_APART and unplaced):
+            return faults.note(marks.found, world, fault, index)
+    return faults.OK
+
+
+@inline
+def _follow_leaders(joints: Array, states: Array, topology: Array, marks: Array) -> None:
+    """A joint that mimics another goes where that one was put, unless it was put somewhere itself."""
+    for index in range(len(topology)):
+        leader, ratio, offset, own = index, 1.0, 0.0, marks[index]
+        while topology[leader].mimic >= 0 and not marks[leader] & (MOVED | VELOCITY | POSED):
+            ratio, offset = ratio * joints[leader].mimic_ratio, offset + ratio * joints[leader].mimic_offset
+            leader = topology[leader].mimic
+        if leader != index and (own & NEW or marks[leader] & (MOVED | VELOCITY)):
+            states[index].position = ratio * states[leader].position + offset
+            states[index].velocity = ratio * states[leader].velocity
+            marks[index] |= MOVED | VELOCITY
+
+
 @job
-def push_joints(
-    joint_seen: Array,
-    joint_marks: Array,
-    joint_places: Array,
-    joints: Array,
-    joint_states: Array,
-    topology: Array,
-    seen: Array,
-    marks: Array,
-    places: Array,
-    motion: Array,
-    bodies: Array,
-    kinds: Array,
-    changes: Array,
-    world_changes: Array,
-    edited: Array,
-    planar: bool,
-    features: int,
-    found: Array,
+def pose_joints(
+    model: Model,
+    data: Data,
+    structure: Structure,
+    marks: Marks,
+    rigid: bool,
     worlds: Array,
-    verbatim: bool,
     thread: int,
     start: int,
     stop: int,
 ) -> int:
-    """Apply writes to joints and jointed bodies, from the roots outwards, up to the first fault.
-
-    With `verbatim`, the bodies' states come from a snapshot and stand as they are.
-    """
-    for number in range(start, stop):
-        world = worlds[number]
-        if not edited[world]:
+    """Apply writes to joints and jointed bodies, from the roots outwards, up to the first fault."""
+    topology, motion = structure.topology, data.motion
+    for world in worlds[start:stop]:
+        if not marks.edited[world]:
             continue
-        for index in range(len(topology)):
-            edge, joint, fields = topology[index], joints[world, index], joint_seen[world, index]
-            state = joint_states[world, index]
-            own, on_child = joint_marks[world, index], marks[world, edge.child]
-            on_parent = marks[world, edge.parent] if edge.parent >= 0 else 0
-            drivable = edge.kind == HINGE or edge.kind == SLIDER
-            if own & (MOTOR | NEW):
-                if fields.motor != MOTOR_OFF and not drivable:
-                    return faults.note(found, world, faults.NOT_DRIVABLE, index)
-                joint.motor, joint.max_force, joint.max_speed = fields.motor, fields.max_force, fields.max_speed
-                joint.gain, joint.kp, joint.kd = fields.gain, fields.kp, fields.kd
-            if own & (TARGET | NEW):
-                state.target = fields.target
-            if own & NEW:
-                put(state.rotation, IDENTITY)
-            if (own | on_child | on_parent) & (RESHAPED | NEW):
-                fault = _frame_joint(joint, fields, edge, seen[world], kinds[world], planar)
-                if fault:
-                    return faults.note(found, world, fault, index)
-                world_changes[world] |= JOINTS_CHANGED
-            if own & (MOTOR | RESHAPED | NEW) and _needs(fields, edge) & ~features:
-                return faults.note(found, world, faults.LACKS + (_needs(fields, edge) & ~features), index)
-            if verbatim:
-                continue
-            if own & (MOVED | VELOCITY) and not own & NEW and not (drivable and edge.in_tree):
-                return faults.note(found, world, faults.NOT_POSABLE, index)
-            written = (on_child | (MOVED if own & NEW else 0)) & (MOVED | VELOCITY) & ~own
-            if edge.stacked or (index + 1 < len(topology) and topology[index + 1].stacked):
-                if written and not (own | on_child) & NEW:
-                    return faults.note(found, world, faults.PULLED_APART, index)
-            elif written and edge.in_tree:
-                parent, child = state_of(motion, world, edge.parent), state_of(motion, world, edge.child)
-                body, placed = bodies[world, edge.child], seen[world, edge.child]
-                gyration = math.sqrt(max(body.inertia[0], body.inertia[1], body.inertia[2]) / body.mass)
-                size = gyration + length(vec(joint.child_anchor))
-                fault = _fit_to_child(joint, state, edge.kind, parent, child, written, size, planar)
-                unplaced = own & NEW and vec(placed.position) == ZERO and vec(placed.euler) == ZERO
-                if fault and not (fault == faults.PULLED_APART and unplaced):
-                    return faults.note(found, world, fault, index)
-            if drivable and own & MOVED:
-                state.position = fields.position
-            if drivable and own & VELOCITY:
-                state.velocity = fields.velocity
-
+        joints, states, slots = model.joints[world], data.joint_states[world], marks.slots[world]
+        if _fit_to_bodies(model, data, structure, marks, world):
+            return faults.NOTED
+        if rigid:  # the soft law's couplings only pull
+            _follow_leaders(joints, states, topology, marks.joints[world])
         # Only now may bodies move, since each was judged against its parent as written.
-        for index in range(0 if verbatim else len(topology)):
-            edge, joint, fields = topology[index], joints[world, index], joint_seen[world, index]
-            state = joint_states[world, index]
-            on_parent = marks[world, edge.parent] if edge.parent >= 0 else 0
-            if edge.parent >= 0 and kinds[world, edge.parent] != DYNAMIC and not on_parent & TELEPORT:
+        for index in range(len(topology)):
+            edge = topology[index]
+            on_parent = slots[edge.parent] if edge.parent >= 0 else 0
+            if edge.parent >= 0 and model.kinds[world, edge.parent] != DYNAMIC and not on_parent & TELEPORT:
                 on_parent &= RESHAPED  # a driven kinematic parent drags its child along through the joint
-            own, following = joint_marks[world, index], index + 1
-            while following < len(topology) and topology[following].stacked:  # a stack is posed from its first joint
-                own |= joint_marks[world, following]
-                following += 1
-            if not (own | marks[world, edge.child] | on_parent) & _POSING:
+            if not (_stack_of(topology, marks.joints[world], index)[1] | slots[edge.child] | on_parent) & _POSING:
                 continue
             parent = state_of(motion, world, edge.child if edge.stacked else edge.parent)
             if not edge.in_tree:
-                measure_joint(
-                    joint, state, edge.kind, parent, state_of(motion, world, edge.child), state.position, planar
-                )
-                _publish(state, fields, joint_places[index], world)
+                ends, near = (parent, state_of(motion, world, edge.child)), states[index].position
+                measure_joint(joints[index], states[index], edge.kind, ends[0], ends[1], near, structure.planar)
                 continue
-            _pose_child(joint, state, edge.kind, parent, motion[world, edge.child])
-            publish(motion[world, edge.child], seen[world, edge.child], places[edge.child], world, planar)
-            _publish(state, fields, joint_places[index], world)
-            marks[world, edge.child] |= MOVED | VELOCITY
-            changes[world, edge.child] |= MOVED | VELOCITY
-            world_changes[world] |= CHANGED
+            child, state = motion[world, edge.child], _child_state(joints[index], states[index], edge.kind, parent)
+            put(child.position, state[0])
+            put(child.orientation, state[1])
+            put(child.velocity, state[3])
+            put(child.angular_velocity, state[4])
+            child.angle = state[2]
+            slots[edge.child] |= MOVED | VELOCITY
+            data.changes[world, edge.child] |= MOVED | VELOCITY
+            data.world_changes[world] |= CHANGED
     return faults.OK
 
 
 @job
-def pull_joints(
-    joint_seen: Array,
-    joint_places: Array,
-    joints: Array,
-    joint_states: Array,
-    topology: Array,
-    motion: Array,
-    planar: bool,
-    worlds: Array,
-    measure: bool,
-    dt: float,
-    thread: int,
-    start: int,
-    stop: int,
+def measure_joints(
+    model: Model, data: Data, structure: Structure, worlds: Array, dt: float, thread: int, start: int, stop: int
 ) -> int:
-    """Write every joint to its column. With `measure`, first take it from the bodies, `dt` after that column."""
+    """Take every joint's coordinates from its bodies, `dt` after those that it has."""
     for world in worlds[start:stop]:
-        for index in range(len(topology)):
-            edge, joint, fields = topology[index], joints[world, index], joint_seen[world, index]
-            state = joint_states[world, index]
-            if not measure:
-                _publish(state, fields, joint_places[index], world)
+        for index in range(len(structure.topology)):
+            edge, joint, state = structure.topology[index], model.joints[world, index], data.joint_states[world, index]
+            parent, child = state_of(data.motion, world, edge.parent), state_of(data.motion, world, edge.child)
+            near = state.position + state.velocity * dt
+            if edge.kind == HINGE:  # given as a constant, so that the compiler drops the anchors' gap
+                measure_joint(joint, state, HINGE, parent, child, near, structure.planar)
             elif edge.kind != FIXED:
-                parent, child = state_of(motion, world, edge.parent), state_of(motion, world, edge.child)
-                near = fields.position + fields.velocity * dt
-                if edge.kind == HINGE:  # given as a constant, so that the compiler drops the anchors' gap
-                    measure_joint(joint, state, HINGE, parent, child, near, planar)
-                else:
-                    measure_joint(joint, state, edge.kind, parent, child, near, planar)
-                if dt > 0.0:
-                    _publish(state, fields, joint_places[index], world)
-                else:
-                    state.position, state.velocity = fields.position, fields.velocity
+                measure_joint(joint, state, edge.kind, parent, child, near, structure.planar)
     return 0

@@ -1,50 +1,66 @@
-"""One body's state, between its columns (the entity's frame) and the engine's table (the mass frame)."""
+"""A body's pose, between its entity's frame, which users see, and its mass frame, which engines move."""
 
-from keel_gym.compiled.jit import Array, Record, inline
-from keel_gym.compiled.memory import store
-from keel_gym.compiled.vectors import Quat, Vec, add, compose, inverse, put, quat, rotate, sub, to_euler, vec
+import math
 
-
-@inline
-def place(motion: Record, seen: Record) -> None:
-    """Put the mass frame where the entity's pose says."""
-    orientation = quat(seen.orientation)
-    put(motion.position, add(vec(seen.position), rotate(orientation, vec(seen.mass_center))))
-    put(motion.orientation, compose(orientation, quat(seen.mass_frame)))
-    motion.angle = seen.euler[2]
-
-
-@inline
-def publish(motion: Record, seen: Record, where: Record, world: int, planar: bool) -> None:
-    """Write a body's motion to its columns. Euler angles change only if the body turned."""
-    orientation = compose(quat(motion.orientation), inverse(quat(seen.mass_frame)))
-    if planar:
-        seen.euler[2] = motion.angle
-    elif orientation != quat(seen.orientation):
-        put(seen.euler, to_euler(orientation))
-    put(seen.orientation, orientation)
-    put(seen.position, sub(vec(motion.position), rotate(orientation, vec(seen.mass_center))))
-    put(seen.velocity, vec(motion.velocity))
-    put(seen.angular_velocity, vec(motion.angular_velocity))
-    write_columns(seen, where, world, planar)
+from keel_gym.compiled.jit import Array, Record, inline, routine
+from keel_gym.compiled.jobs import job
+from keel_gym.compiled.vectors import (
+    IDENTITY,
+    ZERO,
+    Quat,
+    Vec,
+    add,
+    compose,
+    from_euler,
+    inverse,
+    put,
+    quat,
+    rotate,
+    sub,
+    to_euler,
+    vec,
+    wrap,
+)
 
 
 @inline
-def write_columns(seen: Record, where: Record, world: int, planar: bool) -> None:
-    _write(where.transform + world * where.transform_stride, vec(seen.position), vec(seen.euler), planar)
-    _write(where.body + world * where.body_stride, vec(seen.velocity), vec(seen.angular_velocity), planar)
+def entity_pose(motion: Record, frame: Record) -> tuple[Vec, Quat]:
+    position, orientation = vec(motion.position), quat(motion.orientation)
+    if quat(frame.mass_frame) != IDENTITY:
+        orientation = compose(orientation, inverse(quat(frame.mass_frame)))
+    if vec(frame.mass_center) != ZERO:
+        position = sub(position, rotate(orientation, vec(frame.mass_center)))
+    return position, orientation
 
 
 @inline
-def _write(address: int, linear: Vec, angular: Vec, planar: bool) -> None:
-    """Transforms and bodies both keep their linear fields, then their angular ones, side by side."""
-    store(address, linear[0])
-    store(address + 8, linear[1])
-    store(address + 16, angular[2] if planar else linear[2])
-    if not planar:
-        store(address + 24, angular[0])
-        store(address + 32, angular[1])
-        store(address + 40, angular[2])
+def place(motion: Record, frame: Record, position: Vec, orientation: Quat) -> None:
+    """Put the mass frame where an entity's pose says."""
+    put(motion.position, add(position, rotate(orientation, vec(frame.mass_center))))
+    put(motion.orientation, compose(orientation, quat(frame.mass_frame)))
+
+
+@routine
+def euler_angles(motion: Record, frame: Record, orientation: Quat, written: Vec) -> Vec:
+    """Those that were last `written`, if the body has not turned since.
+
+    Otherwise (x, y, z) and (x + pi, pi - y, z + pi) both fit. The one with less tilt lets a heading read past pi / 2.
+    """
+    if written != ZERO and compose(from_euler(written), quat(frame.mass_frame)) == quat(motion.orientation):
+        return written
+    x, y, z = to_euler(orientation)
+    if abs(x) + abs(z) > math.pi + 1e-9:
+        return wrap(x + math.pi), wrap(math.pi - y), wrap(z + math.pi)
+    return x, y, z
+
+
+@inline
+def copy_motion(source: Record, target: Record) -> None:
+    put(target.position, vec(source.position))
+    put(target.orientation, quat(source.orientation))
+    put(target.velocity, vec(source.velocity))
+    put(target.angular_velocity, vec(source.angular_velocity))
+    target.angle = source.angle
 
 
 @inline
@@ -53,3 +69,14 @@ def shape_pose(shapes: Array, motion: Array, owners: Array, world: int, slot: in
     body, shape = motion[world, owners[slot]], shapes[world, slot]
     orientation = quat(body.orientation)
     return add(vec(body.position), rotate(orientation, vec(shape.offset))), compose(orientation, quat(shape.rotation))
+
+
+@job
+def read_poses(
+    motion: Array, frames: Array, slot: int, worlds: Array, out: Array, thread: int, start: int, stop: int
+) -> int:
+    """Each row of `out` gets an entity's position and then its quaternion."""
+    for index in range(start, stop):
+        position, orientation = entity_pose(motion[worlds[index], slot], frames[worlds[index], slot])
+        put(out[index], position + orientation)
+    return 0
