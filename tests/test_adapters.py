@@ -181,10 +181,10 @@ def test_a_snapshot_that_does_not_fit_is_refused(tmp_path, monkeypatch):
     with pytest.raises(keel.SnapshotError, match="mass"):
         envs.set_state(spoilt)
     assert same_state(before, envs.get_state())
-    monkeypatch.setattr(snapshot, "VERSION", 2)
+    monkeypatch.setattr(snapshot, "VERSION", 3)
     before.save(tmp_path / "new.npz")
     monkeypatch.undo()
-    with pytest.raises(keel.SnapshotError, match="version 2 is newer"):
+    with pytest.raises(keel.SnapshotError, match="version 3 is newer"):
         keel.Snapshot.load(tmp_path / "new.npz")
 
 
