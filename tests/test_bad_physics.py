@@ -46,7 +46,7 @@ refused('"ball": force must be finite', lambda: lab.physics.apply_force(ball, *l
 refused("entity 99 is not in the world", lambda: lab.physics.set_velocity(99, *lab.xy(1, 0)))
 refused("STATIC", lambda: lab.physics.set_velocity(floor, *lab.xy(1, 0)))
 for fields, match in [
-    (dict(lower=1.0, upper=0.0), "lower"), (dict(stiffness=3.0), "SPRING"), (dict(child=77), "child"),
+    (dict(lower=1.0, upper=0.0), "lower"), (dict(joint_type=2, stiffness=3.0), "SPRING"), (dict(child=77), "child"),
     (dict(joint_type=2, motor=1), "HINGE or SLIDER"), (dict(joint_type=9), "joint_type"), (dict(parent_y=9.0), "fit"),
 ]:
     joint = lab.world.spawn(lab.Joint(**dict(dict(child=ball, parent_y=0.5), **fields)))

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from lab import HAS_PYBULLET
 from pytest import approx
+from scipy.spatial.transform import Rotation
 
 import keel_gym as keel
 from keel_gym.cli import main
@@ -26,7 +27,11 @@ def need(engine):
 def assert_holds(world, entity, components, skip=()):
     for name, fields in components.items():
         found = world.get(entity, known_components[name])
-        for field in fields.keys() - set(skip):
+        angles = {"rot_x", "rot_y", "rot_z"} if {"rot_x", "rot_y", "rot_z"} <= fields.keys() else set()
+        if angles:  # two triples name each rotation
+            now, then = (Rotation.from_euler("xyz", [each[key] for key in sorted(angles)]) for each in (found, fields))
+            assert (now * then.inv()).magnitude() < 1e-9, (entity, name)
+        for field in fields.keys() - set(skip) - angles:
             assert found[field] == approx(float(fields[field]), abs=1e-9), (entity, name, field)
 
 

@@ -107,7 +107,9 @@ class SnapshotCodec:
                 continue
             elif array is None or not fits:
                 raise _misfit(key)
-            arrays[key] = array = _by_name(key, array, each.array.dtype, each.column and each.column.schema.cls)
+            arrays[key] = array = _by_name(
+                key, array, each.array.dtype, each.column.schema.cls if each.column else None
+            )
             if key.startswith(("physics/", "engine/")) and not _is_sound(array):
                 raise SnapshotError(f'the snapshot\'s "{key}" is damaged: it holds numbers that are not finite')
             self._check_fields(each, array)

@@ -133,9 +133,9 @@ def _fold(
             spans[world, 0], spans[world, 1] = first, used - first
             for index in range(first, used):
                 known = entries[index]
-                pair = np.int64(known.shape_a), np.int64(known.shape_b)
+                pair = known.shape_a, known.shape_b
                 buckets[_find(entries, first, buckets, pair, (known.a, known.b))] = index
-        a, b, sign = np.int64(row.a), np.int64(row.b), 1.0
+        a, b, sign = row.a, row.b, 1.0
         if scene.kinds[world, scene.owners[a]] != DYNAMIC and scene.kinds[world, scene.owners[b]] != DYNAMIC:
             continue
         slot_a, slot_b = _reporter(scene, world, a), _reporter(scene, world, b)

@@ -26,7 +26,7 @@ def _write_fields(fields: Array, values: Array, first: int, thread: int, start: 
 def writer(sync: Sync, places: Sequence[tuple[Any, type, str, float, float]]) -> Callable[[np.ndarray, int], None]:
     """Each place is an entity, a component, a float field, and the factor and the middle for one column of values."""
     storage = sync.store
-    located = [(*storage.place_of(entity, cls), *rest) for entity, cls, *rest in places]
+    located: list[Any] = [(*storage.place_of(entity, cls), *rest) for entity, cls, *rest in places]
     write: Any = None
     placement = -1
 

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from keel_gym.compiled.jit import Array, Record, inline, routine
 from keel_gym.compiled.jobs import job
 from keel_gym.compiled.vectors import (
@@ -137,7 +135,7 @@ def _fit_stack(
 @inline
 def _stack_of(topology: Array, marks: Array, first: int) -> tuple[int, int]:
     """Where the stack that begins at a joint ends, and the marks of all its joints."""
-    end, all_marks = first + 1, np.int64(marks[first])
+    end, all_marks = first + 1, marks[first] | 0
     while end < len(topology) and topology[end].stacked:
         end, all_marks = end + 1, all_marks | marks[end]
     return end, all_marks

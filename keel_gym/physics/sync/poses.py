@@ -44,12 +44,13 @@ def place(motion: Record, frame: Record, position: Vec, orientation: Quat) -> No
 def euler_angles(motion: Record, frame: Record, orientation: Quat, written: Vec) -> Vec:
     """Those that were last `written`, if the body has not turned since.
 
-    Otherwise (x, y, z) and (x + pi, pi - y, z + pi) both fit. The one with less tilt lets a heading read past pi / 2.
+    Otherwise (x, y, z) and (x + pi, pi - y, z + pi) both fit. Taking the second where it lessens both tilts lets a
+    heading read past pi / 2.
     """
     if written != ZERO and compose(from_euler(written), quat(frame.mass_frame)) == quat(motion.orientation):
         return written
     x, y, z = to_euler(orientation)
-    if abs(x) + abs(z) > math.pi + 1e-9:
+    if min(abs(x), abs(z)) > 0.5 * math.pi + 1e-9:
         return wrap(x + math.pi), wrap(math.pi - y), wrap(z + math.pi)
     return x, y, z
 
