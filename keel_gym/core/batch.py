@@ -303,7 +303,7 @@ class Batch:
         if diverged is not None:
             summary["diverged"] = np.isin(ended, diverged)
             if "is_success" in summary:
-                summary["is_success"] &= ~summary["diverged"]
+                put(summary["is_success"], summary["diverged"], False)
         if self.autoreset is not _SAME_STEP:
             return Step(observation, reward, terminated, truncated, info, ended, summary)
         finals, view = (take(observation, ended), take(info, ended)), self._next_episode(ended)
