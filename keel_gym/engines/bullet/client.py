@@ -59,9 +59,9 @@ class Client:
         bullet.setGravity(*gravity, self.id)
         bullet.setPhysicsEngineParameter(
             deterministicOverlappingPairs=1, minimumSolverIslandSize=0, solverResidualThreshold=1e-16,
-            collisionFilterMode=0, numSolverIterations=30, allowedCcdPenetration=0.0,
-            # Pushing bodies apart must not add to their bounce.
-            useSplitImpulse=1, splitImpulsePenetrationThreshold=0, contactERP=0.2,
+            collisionFilterMode=0, allowedCcdPenetration=0.0,
+            # Pushing bodies apart must not add to their bounce, and doing it fast would sway a stack.
+            useSplitImpulse=1, splitImpulsePenetrationThreshold=0, contactERP=0.01,
             # Starting each solve from the whole of the last impulses is what lets a light body bear a heavy one.
             warmStartingFactor=1.0, physicsClientId=self.id,
         )  # fmt: skip
@@ -69,18 +69,18 @@ class Client:
         self.worlds: list[Any] = []
         self.ends: dict[End, tuple[int, int]] = {}  # to its world and slot
         self.turnover = 0  # bodies made and removed; each leaks about a kilobyte
-        self._gravity, self._pace = math.hypot(*gravity), (0.0, 0)
+        self._gravity, self._substep, self._tuning = math.hypot(*gravity), 0.0, None
         self._shapes: dict[Any, int] = {}
         # Rules for pairs can be changed but never deleted, and the ids that they name get used again.
         self._rules: dict[int, dict[tuple[End, End], bool]] = defaultdict(dict)
 
-    def set_pace(self, substep: float, motor_passes: int) -> None:
-        if (substep, motor_passes) != self._pace:
-            self._pace = substep, motor_passes
+    def set_pace(self, substep: float, tuning: Any) -> None:
+        if substep != self._substep or tuning is not self._tuning:
+            self._substep, self._tuning = substep, tuning
             bullet.setPhysicsEngineParameter(
-                fixedTimeStep=substep, numNonContactInnerIterations=motor_passes, physicsClientId=self.id,
-                # A resting multibody meets the floor at what gravity adds in a substep, and must not bounce at that.
-                restitutionVelocityThreshold=1.5 * self._gravity * substep,
+                fixedTimeStep=substep, restitutionVelocityThreshold=tuning.bounce_threshold * self._gravity * substep,
+                numSolverIterations=tuning.iterations, numNonContactInnerIterations=tuning.motor_passes,
+                physicsClientId=self.id,
             )  # fmt: skip
 
     def change(self, body: int, link: int, **values: Any) -> None:

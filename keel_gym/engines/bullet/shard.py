@@ -130,7 +130,7 @@ class Shard:
         return forces, efforts
 
     def _step_client(self, client: Client, substep: float, substeps: int, tilted: bool, contacts: list[Any]) -> None:
-        client.set_pace(substep, self.tables.tuning.motor_passes)
+        client.set_pace(substep, self.tables.tuning)
         cid, (forces, efforts) = client.id, self._loads(client, substep, tilted)
         sensing = [world for world in client.worlds if world.sensed_pairs]
         touched: set[int] = set()

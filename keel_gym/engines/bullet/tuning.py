@@ -7,8 +7,23 @@ import numpy as np
 
 from keel_gym.compiled.vectors import dot, over, unrotate
 from keel_gym.engines.bullet import rows
+from keel_gym.engines.bullet.assembly import is_plain
 from keel_gym.engines.filters import collision_filter
-from keel_gym.engines.protocol import BALL, DYNAMIC, HINGE, MESH, NO_SHAPE, PLANE, SLIDER, SPRING, Geometry, Tables
+from keel_gym.engines.protocol import (
+    BALL,
+    DYNAMIC,
+    HINGE,
+    MESH,
+    MOTOR_POSITION,
+    MOTOR_VELOCITY,
+    NO_SHAPE,
+    PLANE,
+    SLIDER,
+    SPRING,
+    STATIC,
+    Geometry,
+    Tables,
+)
 from keel_gym.engines.trees import Forest
 
 # pybullet steps a chain's Coriolis forces explicitly, so its error in energy goes with the substep.
@@ -16,13 +31,18 @@ _STEPS_IN_A_SWING = 100  # for the time sqrt(length / g) of its mean link
 _SWAY = 0.33  # radians of phase in a substep, for a light link that a load pulls taut
 _LINK_SPEED = 10.0  # metres a second, up to which jointed bodies pass through nothing
 _SHORTEST, _SHORTEST_FOR_SWAY = 1 / 960, 1 / 7680
+# Gauss-Seidel spreads a load through n bodies in some n^2 iterations. The solver stops early once it has converged.
+_FEWEST_ITERATIONS, _MOST_ITERATIONS, _MOST_PASSES = 30, 150, 200
+_LEAST_BOUNCE, _SLOWEST_BOUNCE = 1.5, 0.1  # the threshold at its least, and in metres a second at its most
 _USUAL_GRAVITY = 9.81  # stands in where there is none, as the pace at which things are thrown
 
 
 class Tuning(NamedTuple):
     serial: int = 0  # counts the models that were tuned for
     longest_substep: float = math.inf
+    iterations: int = _FEWEST_ITERATIONS
     motor_passes: int = 1  # over the joints' rows, in each of the solver's iterations
+    bounce_threshold: float = _LEAST_BOUNCE  # no impact bounces under this many times what gravity adds in a substep
     joint_rates: tuple[float, ...] = ()  # of `passive_rate`
 
 
@@ -52,8 +72,45 @@ def passive_rate(joint: Any, inverse_mass: float) -> float:
 
 def tune(tables: Tables, serial: int) -> Tuning:
     """From the first world, before any other differs from it."""
-    if not len(tables.joint_topology):
-        return Tuning(serial)
+    gravity, threshold = math.hypot(*tables.base_gravity), _bounce_threshold(tables)
+    longest = math.inf
+    if gravity and threshold > 2 * _LEAST_BOUNCE:
+        longest = max(_SLOWEST_BOUNCE / (_USUAL_GRAVITY * threshold), _SHORTEST)
+    tuning = Tuning(serial, longest, _iterations(tables), bounce_threshold=threshold)
+    return _tune_for_joints(tables, tuning, gravity or _USUAL_GRAVITY) if len(tables.joint_topology) else tuning
+
+
+def _iterations(tables: Tables) -> int:
+    """More for many loose bodies, and for a light one that a heavy one may press on."""
+    masses, loose = tables.bodies["mass"][0], tables.kinds[0] == DYNAMIC
+    heaviest, tree = masses[loose].max(initial=0.0), tables.joint_topology[tables.joint_topology["in_tree"] != 0]
+    loose[tree["child"]] = loose[tree["parent"][tree["parent"] >= 0]] = False
+    wanted = max(np.count_nonzero(loose) ** 2, 10 * heaviest / masses[loose].min(initial=math.inf))
+    return int(min(max(wanted, _FEWEST_ITERATIONS), _MOST_ITERATIONS))
+
+
+def _bounce_threshold(tables: Tables) -> float:
+    """A multibody's impact counts the speed g h that gravity adds in its substep, so with restitution e it would hop
+    for ever at g h / (1 - e). The threshold must lie above that."""
+    shapes, kinds = tables.shapes[0], tables.kinds[0, tables.owners]
+    restitution = shapes["restitution"] * (
+        (shapes["kind"] != NO_SHAPE) & (shapes["sensor"] == 0) & (shapes["mask"] != 0)
+    )
+    joined = {*tables.joint_topology["child"].tolist(), *tables.joint_topology["parent"].tolist()}
+    for slot in np.argsort(-restitution)[: np.count_nonzero(restitution)].tolist():
+        shape = rows.read_shape(shapes[slot].tobytes(), 0)
+        lone = (
+            kinds[slot] == DYNAMIC and tables.owners[slot] == slot and tables.next_part[slot] < 0 and slot not in joined
+        )
+        if kinds[slot] == STATIC and not shape.concave:
+            continue
+        if not (lone and is_plain(rows.read_body(tables.bodies[0, slot].tobytes(), 0), shape)):
+            other = restitution[tables.owners != tables.owners[slot]].max(initial=0.0)
+            return max(1.1 + 1.1 / (1.0 - min(shape.restitution * other + 0.02, 0.92)), _LEAST_BOUNCE)
+    return _LEAST_BOUNCE
+
+
+def _tune_for_joints(tables: Tables, tuning: Tuning, gravity: float) -> Tuning:
     forest, edges = Forest(tables.joint_topology), tables.joint_topology[["kind", "parent", "child"]].tolist()
     joints = [rows.read_joint(row.tobytes(), 0) for row in tables.joints[0]]
     slots = {slot for _, *ends in edges for slot in ends if slot >= 0 and tables.kinds[0, slot] == DYNAMIC}
@@ -62,13 +119,23 @@ def tune(tables: Tables, serial: int) -> Tuning:
         passive_rate(joint, inverse_mass_bound(kind, joint, bodies.get(parent), bodies.get(child)))
         for joint, (kind, parent, child) in zip(joints, edges)
     ]
-    depths = [sum(edges[joint][0] in (HINGE, SLIDER) for joint in forest.path(body)) for body in forest.parent_of]
-    gravity = math.hypot(*tables.base_gravity) or _USUAL_GRAVITY
     longest = min(_chain_substep(forest, edges, joints, bodies, gravity), _passing_substep(tables, list(bodies)))
     if any(kind == BALL for kind, _, _ in edges):  # gyroscopic torques are explicit too
         longest = min(longest, _SHORTEST)
-    # Gauss-Seidel carries a load down a chain of motors by one joint a pass, and undoes most of it on the way back.
-    return Tuning(serial, longest, max(1, round(max(depths, default=0) ** 3 / 100)), tuple(rates))
+    longest, passes = min(longest, tuning.longest_substep), _motor_passes(forest, edges, joints, bodies)
+    return tuning._replace(longest_substep=longest, motor_passes=passes, joint_rates=tuple(rates))
+
+
+def _motor_passes(forest: Forest, edges: list[Any], joints: list[Any], bodies: dict[int, Any]) -> int:
+    """A chain of n rigid motors needs some n^3 passes, and more where a light link bears a heavy one."""
+    depth, imbalance = 0, 1.0
+    for body in bodies.keys() & forest.parent_of.keys():
+        path = forest.path(body)
+        depth = max(depth, sum(edges[joint][0] in (HINGE, SLIDER) for joint in path))
+        if joints[path[-1]].motor in (MOTOR_VELOCITY, MOTOR_POSITION):
+            masses = [bodies[each].mass for each in forest.subtree(body) if each in bodies]
+            imbalance = max(imbalance, min(max(masses) / masses[0], 30.0))
+    return min(max(round(depth**3 * imbalance**1.5 / 80), 1), _MOST_PASSES)
 
 
 def _chain_substep(forest: Forest, edges: list[Any], joints: list[Any], bodies: dict[int, Any], g: float) -> float:

@@ -73,6 +73,7 @@ class BulletWorld:
         self._equipped: Any = None
         self.needs_care = False
         self._built: Any = None
+        self._seams = False  # whether there are several static shapes to slide across
 
     def leave(self) -> None:
         for key in list(self.assemblies):
@@ -251,6 +252,7 @@ class BulletWorld:
                     if before is None or before[:5] != shape[:5]:
                         refiltered.add(slot)
         plans = {_key(plan): plan for plan in self._plans(kinds, changes)}
+        had_seams, self._seams = self._seams, sum(plan.kind == STATIC and plan.rigid for plan in plans.values()) > 1
         for key, assembly in list(self.assemblies.items()):
             if plans.get(key) != assembly.plan:
                 self._remove(key)
@@ -259,7 +261,7 @@ class BulletWorld:
             if key not in self.assemblies:
                 unfiltered.append(self._create(plan))
                 touched.add(self.assemblies[key])
-            elif plan.root < 0 or changes[plan.root] or len(plan.links) > 1:
+            elif plan.root < 0 or changes[plan.root] or len(plan.links) > 1 or had_seams != self._seams:
                 assembly = self.assemblies[key]
                 if any(slot in refiltered for _, slot in assembly.shapes):
                     unfiltered.append(assembly)
@@ -349,6 +351,7 @@ class BulletWorld:
         return assembly.configure(
             [self.bodies[slot] for _, slot in assembly.bodies],
             [(self.shapes[slot].friction, self.shapes[slot].restitution) for _, slot in assembly.shapes],
+            self._seams,
         )
 
     def _remove(self, key: Any) -> None:

@@ -39,8 +39,8 @@ from keel_gym.engines.protocol import (
 # Overlap that contacts tolerate, as a share of the thinnest moving shape: Munk2D's usual 0.1 at a radius of 15.
 _SLOP = 1 / 150
 _FAR = 1e7
-# An iteration carries a load across about one contact, so the library's own ten serve up to five bodies.
-_FEWEST_ITERATIONS, _MOST_ITERATIONS, _ITERATIONS_A_BODY = 10, 40, 2
+# An iteration carries a load across about one contact, so the library's own ten serve up to three bodies.
+_FEWEST_ITERATIONS, _MOST_ITERATIONS, _ITERATIONS_A_BODY = 10, 60, 4
 
 
 @inline
@@ -89,6 +89,17 @@ def _new_shape(work: Work, body: int, slot: int, geometry: Geometry, corners: Ar
     return handle
 
 
+@routine
+def _smooth_seam(first: int, second: int) -> None:
+    """Where two segments meet end to end, tell each of the other, so that neither's end cap trips what slides by."""
+    a, b = record_at(first, cp.SEGMENT), record_at(second, cp.SEGMENT)
+    for end, far, tangent in ((a.a, a.b, a.a_tangent), (a.b, a.a, a.b_tangent)):
+        for its_end, its_far, its_tangent in ((b.a, b.b, b.a_tangent), (b.b, b.a, b.b_tangent)):
+            if math.hypot(end[0] - its_end[0], end[1] - its_end[1]) < 1e-6 * math.hypot(end[0] - far[0], end[1] - far[1]):
+                put(tangent, (its_far[0] - end[0], its_far[1] - end[1]))
+                put(its_tangent, (far[0] - end[0], far[1] - end[1]))
+
+
 @inline
 def _thinness(shape: Record, geometry: Geometry) -> float:
     half = min(shape.size[0], shape.size[1]) + shape.radius
@@ -108,17 +119,23 @@ def _add_body(work: Work, space: int, slot: int, geometry: Geometry, corners: Ar
     set_velocity(held.handle, motion_at(work, slot))
     cp.space_add_body(space, held.handle)
     held.category, held.mask, held.arms, held.thinness, held.reach, held.lever = 0, 0, 0, _FAR, 0.0, 0.0
-    part = slot
+    part, first_segment, last_segment = slot, 0, 0
     while part >= 0:
         shape = shape_at(work, part)
         if shape.kind != NO_SHAPE:
-            cp.space_add_shape(space, _new_shape(work, held.handle, part, geometry, corners))
+            handle = cp.space_add_shape(space, _new_shape(work, held.handle, part, geometry, corners))
+            if shape.kind == CAPSULE and not shape.sensor:
+                if last_segment:
+                    _smooth_seam(last_segment, handle)
+                first_segment, last_segment = first_segment or handle, handle
             offset, least = length(vec(shape.offset)), 0.01 * shape.reach if kind == DYNAMIC else 0.0
             held.category, held.mask = held.category | shape.category, held.mask | shape.mask
             held.thinness = min(held.thinness, max(_thinness(shape, geometry), least))
             held.reach = max(held.reach, offset + shape.reach)
             held.lever = max(held.lever, offset + (0.0 if shape.kind == SPHERE else shape.reach))
         part = work.next_part[part]
+    if first_segment != last_segment:
+        _smooth_seam(last_segment, first_segment)
 
 
 @routine
@@ -157,8 +174,9 @@ def _add_joint(work: Work, space: int, index: int) -> None:
     held.post_solve = 0 if index else work.after_solving
     held.a = held_body_at(work, edge.parent).handle if edge.parent >= 0 else cp.space_static_body(space)
     held.b, held.collide, held.max_force = held_body_at(work, edge.child).handle, edge.kind == SPRING, math.inf
+    held.arriving = 0
     for role in range(ROLES):
-        held.impulses[role] = 0.0
+        held.forces[role] = 0.0
     ends = record_at(held.a, cp.BODY), record_at(held.b, cp.BODY)
     for side, slot in enumerate((edge.parent, edge.child)):
         arm = length(vec(joint.child_anchor) if side else vec(joint.parent_anchor))
@@ -180,7 +198,7 @@ def rebuild(work: Work, fresh: bool, rejoin: bool, geometry: Geometry, corners: 
     if fresh:
         free_world(work)
         work.spaces[work.world] = cp.space_new()
-        cp.space_set_persistence(work.spaces[work.world], np.int32(1))  # keeps two contact buffers in use, not four
+        record_at(work.spaces[work.world], cp.SPACE).persistence = 1  # keeps two contact buffers in use, not four
     space = work.spaces[work.world]
     for index in range(work.joint_count if rejoin else 0):
         if held_joint_at(work, index).space:
@@ -197,8 +215,8 @@ def rebuild(work: Work, fresh: bool, rejoin: bool, geometry: Geometry, corners: 
             held.arms, held.turning_inertia, held.geometric_stiffness = 0, 0.0, 0.0
         if kind_at(work, slot) == DYNAMIC:
             thinnest, moving = min(thinnest, held_body_at(work, slot).thinness), moving + 1
-    cp.space_set_slop(space, _SLOP * thinnest)
-    iterations = min(max(_ITERATIONS_A_BODY * moving, _FEWEST_ITERATIONS), _MOST_ITERATIONS)
-    cp.space_set_iterations(space, np.int32(iterations))
+    settings = record_at(space, cp.SPACE)
+    settings.slop = _SLOP * thinnest
+    settings.iterations = min(max(_ITERATIONS_A_BODY * (moving - 1), _FEWEST_ITERATIONS), _MOST_ITERATIONS)
     for index in range(work.joint_count if rejoin else 0):
         _add_joint(work, space, index)

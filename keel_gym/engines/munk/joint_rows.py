@@ -17,7 +17,7 @@ import math
 
 from keel_gym.compiled.jit import Record, inline, routine
 from keel_gym.compiled.memory import record_at
-from keel_gym.compiled.vectors import Vec, add, cross, dot, put, scale, sub, unit, vec
+from keel_gym.compiled.vectors import Vec, add, add_scaled, cross, dot, from_axis, put, rotate, scale, sub, unit, vec
 from keel_gym.engines.laws import passive_law, stop_at_limits
 from keel_gym.engines.motors import motor_law
 from keel_gym.engines.munk import library as cp
@@ -152,11 +152,11 @@ def _velocity_before(work: Work, index: int, jacobian: Jacobian, substep: float)
     """The joint's velocity before its bodies last moved. They have kept theirs, but a slider's axis has turned."""
     held = held_joint_at(work, index)
     parent, child = record_at(held.a, cp.BODY), record_at(held.b, cp.BODY)
-    velocity = dot(jacobian[0], _velocity(parent)) + dot(jacobian[1], _velocity(child))
-    if work.topology[index].kind == SLIDER and parent.w != 0.0:
-        sideways = cross(jacobian[1], sub(_velocity(child), _velocity(parent)))[2]
-        velocity -= substep * parent.w * (2.0 * sideways - parent.w * dot(jacobian[1], _anchors(work, index)[2]))
-    return velocity
+    if work.topology[index].kind == SLIDER and joint_at(work, index).armature > 0.0:
+        axis = rotate(from_axis((0.0, 0.0, 1.0), -substep * parent.w), (jacobian[1][0], jacobian[1][1], 0.0))
+        between = add_scaled(_anchors(work, index)[2], sub(_velocity(child), _velocity(parent)), -substep)
+        jacobian = _along(axis, between, (0.0, 0.0, 0.0))
+    return dot(jacobian[0], _velocity(parent)) + dot(jacobian[1], _velocity(child))
 
 
 @routine

@@ -19,7 +19,9 @@ from keel_gym.engines.munk.joint_rows import make_rows
 from keel_gym.engines.munk.work import (
     HELD_JOINT,
     HOLD,
+    LOWER,
     MOTOR,
+    UPPER,
     Work,
     held_body_at,
     held_joint_at,
@@ -28,6 +30,7 @@ from keel_gym.engines.munk.work import (
 )
 
 _TOLERANCE = 1e-7  # of a row's speed
+_ARRIVED = 1e-5  # the distance from a limit, in metres or radians, that is not worth a short substep
 _REGULARISATION = 1e-10  # the least compliance, as a share of a row's own; redundant rows would be singular without it
 _WIDEST_CORRECTION = 0.2  # radians in a substep, for chains that are pulled straight
 
@@ -223,16 +226,17 @@ def _work_of(constraint: int) -> Work:
 def _pre_step(constraint: int, substep: float) -> None:
     work = _work_of(constraint)
     make_rows(work, substep)
+    for index in range(work.joint_count):
+        held_joint_at(work, index).arriving = 0
     work.factored, work.settled, work.bias_settled = 0, 0, 0
 
 
 @callback(_STEPPED)
 def _warm_start(constraint: int, ratio: float) -> None:
-    """`ratio` is this substep's length over the last one's."""
     work = _work_of(constraint)
     for index in range(work.row_count):
         row = work.rows[index]
-        row.impulse = min(max(held_joint_at(work, row.joint).impulses[row.role] * ratio, row.low), row.high)
+        row.impulse = min(max(held_joint_at(work, row.joint).forces[row.role] * work.substep, row.low), row.high)
         row.free = row.low < row.impulse < row.high
         _apply(row, row.impulse)
 
@@ -250,13 +254,17 @@ def _iterate(constraint: int, substep: float) -> None:
 
 @callback(types.void(types.int64, types.int64))
 def _post_solve(constraint: int, space: int) -> None:
-    """Keep the impulses, add up the motors' efforts, and find the geometric stiffness: force times arm along it."""
-    work, substep = _work_of(constraint), cp.space_last_step(space)
+    """Keep the forces, add up the motors' efforts, and find the geometric stiffness: force times arm along it."""
+    work = _work_of(constraint)
+    substep = work.substep
     for slot in range(work.slots):
         held_body_at(work, slot).geometric_stiffness = 0.0
     for index in range(work.row_count):
         row = work.rows[index]
-        held_joint_at(work, row.joint).impulses[row.role] = row.impulse
+        held = held_joint_at(work, row.joint)
+        held.forces[row.role] = row.impulse / substep
+        if row.role in (LOWER, UPPER) and abs(row.speed) * substep > _ARRIVED:
+            held.arriving |= _shortfall(row) * (1.0 if row.role == LOWER else -1.0) > -_TOLERANCE
         edge = work.topology[row.joint]
         for side, slot in enumerate((edge.parent, edge.child)):
             if slot >= 0:

@@ -32,11 +32,7 @@ array_push = _function("cpArrayPush", "vpp")
 space_new = _function("cpSpaceNew", "p")
 space_free = _function("cpSpaceFree", "vp")
 space_step = _function("cpSpaceStep", "vpd")
-space_last_step = _function("cpSpaceGetCurrentTimeStep", "dp")
-space_set_iterations = _function("cpSpaceSetIterations", "vpi")
 space_static_body = _function("cpSpaceGetStaticBody", "pp")
-space_set_slop = _function("cpSpaceSetCollisionSlop", "vpd")
-space_set_persistence = _function("cpSpaceSetCollisionPersistence", "vpi")
 space_handler = _function("cpSpaceAddGlobalCollisionHandler", "pp")
 space_add_body = _function("cpSpaceAddBody", "ppp")
 space_add_shape = _function("cpSpaceAddShape", "ppp")
@@ -55,6 +51,11 @@ segment_alloc = _function("cpSegmentShapeAlloc", "p")
 polygon_new = _function("cpPolyShapeNewRaw", "ppipd")
 shape_free = _function("cpShapeFree", "vp")
 
+SPACE = record(
+    iterations=np.int32, gravity=2, damping=1, idle_speed=1, sleep_time=1, slop=1, bias=1, persistence=np.uint32,
+    user_data=_POINTER, stamp=np.uint32, last_step=1, body_lists=(_POINTER, 4), shape_count=_POINTER,
+    indexes=(_POINTER, 2), constraints=_POINTER, arbiters=_POINTER,
+)  # fmt: skip
 BODY = record(
     velocity_func=_POINTER, position_func=_POINTER, m=1, m_inv=1, i=1, i_inv=1, cog=2, p=2, v=2, f=2, a=1, w=1, t=1,
     transform=6, user_data=_POINTER, v_bias=2, w_bias=1, space=_POINTER, shapes=_POINTER, arbiters=_POINTER,
@@ -112,6 +113,20 @@ def _checked(pointer: Any, dtype: np.dtype, **expected: Any) -> int:
     return address_of(pointer)
 
 
+def _check_space() -> None:
+    space, body = lib.cpSpaceNew(), lib.cpBodyNew(1.0, 1.0)
+    circles = [lib.cpCircleShapeNew(each, 1.0, (0.0, 0.0)) for each in (body, lib.cpSpaceGetStaticBody(space))]
+    lib.cpSpaceAddBody(space, body)
+    for circle in circles:
+        lib.cpSpaceAddShape(space, circle)
+    lib.cpSpaceSetCollisionSlop(space, 0.25)
+    lib.cpSpaceStep(space, 0.5)
+    _checked(space, SPACE, iterations=10, slop=0.25, persistence=3, last_step=0.5, shape_count=2)
+    _checked(
+        np.frombuffer(ffi.buffer(ffi.cast("char *", space), SPACE.itemsize), SPACE)["arbiters"].item(), ARRAY, num=1
+    )
+
+
 def _prototypes() -> np.ndarray:
     """One of each struct that only a by-value call can set up. Compiled code copies them, so they live for good."""
     body, other = lib.cpBodyNew(2.0, 3.0), lib.cpBodyNew(1.0, 1.0)
@@ -133,6 +148,7 @@ def _prototypes() -> np.ndarray:
     )
 
 
+_check_space()
 PROTOTYPES = _prototypes()
 A_CIRCLE, A_SEGMENT = range(2)
 SIZES = CIRCLE.itemsize, SEGMENT.itemsize

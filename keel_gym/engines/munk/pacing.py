@@ -10,7 +10,7 @@ import math
 from keel_gym.compiled.jit import Record, inline, routine
 from keel_gym.compiled.memory import record_at
 from keel_gym.engines.munk import library as cp
-from keel_gym.engines.munk.work import Work, held_body_at, kind_at
+from keel_gym.engines.munk.work import Work, held_body_at, held_joint_at, kind_at
 from keel_gym.engines.protocol import DYNAMIC, KINEMATIC, STATIC
 
 _WIDEST_SWING = 0.15  # radians in a substep, for a body that a joint holds off its centre
@@ -67,6 +67,9 @@ def pieces_needed(work: Work, time: float) -> float:
                 pieces = max(
                     pieces, abs(body.w) * time / _WIDEST_SWING, min(frequency * time / _WIDEST_SWAY, _MOST_FOR_SWAY)
                 )
+    for index in range(work.joint_count):
+        if held_joint_at(work, index).arriving:
+            pieces = max(pieces, 0.999 * time / record_at(work.spaces[work.world], cp.SPACE).last_step)
     for slot in range(work.slots if fast else 0):
         held = held_body_at(work, slot)
         if (kind_at(work, slot) == DYNAMIC or kind_at(work, slot) == KINEMATIC) and 2.0 * held.travel > held.thinness:

@@ -139,15 +139,34 @@ def _apply_changes(work: Work, space: int) -> None:
 
 
 @routine
+def _change_pace(work: Work, space: Record, substep: float) -> None:
+    """Fit what the last substep left to one of another length.
+
+    The library would scale the impulses that it starts from, but not its count of them, which then bounces bodies too
+    hard. And the bias velocities would overshoot in a longer substep.
+    """
+    ratio, arbiters = substep / space.last_step, record_at(space.arbiters, cp.ARRAY)
+    space.last_step = substep
+    for index in range(arbiters.num):
+        arbiter = record_at(load(arbiters.arr + 8 * index, np.int64), cp.ARBITER)
+        for number in range(arbiter.count):
+            contact = record_at(arbiter.contacts + number * cp.CONTACT_POINT_SIZE, cp.CONTACT_POINT)
+            contact.jnAcc, contact.jtAcc = contact.jnAcc * ratio, contact.jtAcc * ratio
+    for slot in range(work.slots if ratio > 1.0 else 0):
+        if kind_at(work, slot) == DYNAMIC:
+            body = record_at(held_body_at(work, slot).handle, cp.BODY)
+            put(body.v_bias, (body.v_bias[0] / ratio, body.v_bias[1] / ratio))
+            body.w_bias /= ratio
+
+
+@routine
 def _advance(work: Work, space: int, substep: float, first: bool, last: bool) -> None:
-    before = cp.space_last_step(space)
+    work.substep = substep
+    if 0.0 < record_at(space, cp.SPACE).last_step != substep:
+        _change_pace(work, record_at(space, cp.SPACE), substep)
     for slot in range(work.slots):
         if kind_at(work, slot) == DYNAMIC:
             _load(work, slot, first, substep)
-            if 0.0 < before < substep:  # the corrections that wait in it were made for a shorter substep
-                body, share = record_at(held_body_at(work, slot).handle, cp.BODY), before / substep
-                put(body.v_bias, (body.v_bias[0] * share, body.v_bias[1] * share))
-                body.w_bias *= share
     arbiters = record_at(work.touching, cp.ARRAY)
     arbiters.num = 0
     cp.space_step(space, substep)

@@ -21,8 +21,9 @@ HELD_BODY = record(
 up to `lever` away as it turns. Joints hold it by so many `arms` off its centre. Their forces turn it like a spring
 of `geometric_stiffness`, force times arm, against at least `turning_inertia`."""
 
-HELD_JOINT = record(**cp.CONSTRAINT_FIELDS, impulses=ROLES)
-"""A `cpConstraint` in our own memory, with its rows' last impulses."""
+HELD_JOINT = record(**cp.CONSTRAINT_FIELDS, forces=ROLES, arriving=np.int64)
+"""A `cpConstraint` in our own memory, with its rows' last forces. It is `arriving` if its velocity was cut so as
+to reach a limit in a substep as long as the last."""
 
 ROW = record(
     joint=np.int64, role=np.int64, terms=np.int64, bodies=(np.int64, 4), jacobian=(float, (4, 3)), radial=2,
@@ -39,8 +40,8 @@ WORK = Struct(
     world_changes=int, spaces=[int], slots=int, joint_count=int, prototypes=[int], listener=int, contact_rows=int,
     solver_class=int, idle_class=int, after_solving=int,
     # Of the world at hand.
-    world=int, touching=int, dt=float, rows=[ROW], row_count=int, free_rows=[int], free_count=int, factor=[float],
-    factored=int, settled=int, bias_settled=int,
+    world=int, touching=int, dt=float, substep=float, rows=[ROW], row_count=int, free_rows=[int],
+    free_count=int, factor=[float], factored=int, settled=int, bias_settled=int,
 )  # fmt: skip
 work_at = WORK.at
 
