@@ -4,7 +4,7 @@ import sys
 import textwrap
 
 import pytest
-from lab import ENGINES, ENGINES_3D, Lab
+from lab import ENGINES_3D, LABS, LABS_2D, Lab
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
@@ -22,8 +22,13 @@ def _labs(engine):
         lab.app.close()
 
 
-@pytest.fixture(params=ENGINES)
+@pytest.fixture(params=LABS)
 def new_lab(request):
+    yield from _labs(request.param)
+
+
+@pytest.fixture(params=LABS_2D)
+def new_lab_2d(request):
     yield from _labs(request.param)
 
 

@@ -13,13 +13,15 @@ HAS_PYBULLET = importlib.util.find_spec("pybullet") is not None
 needs_pybullet = pytest.mark.skipif(not HAS_PYBULLET, reason="pybullet has no wheel here")
 ENGINES_3D = [pytest.param("pybullet", marks=needs_pybullet), "simd"]
 ENGINES = ["pymunk", *ENGINES_3D]
+LABS_2D = ["pymunk", "simd-2d"]
+LABS = [*LABS_2D, *ENGINES_3D]
 G = 9.81
 DYNAMIC, STATIC, KINEMATIC = keel.BodyType
 
 
 class Lab:
     def __init__(self, engine, gravity=G, substeps=None, worlds=None):
-        self.app, self.engine, self.planar = keel.App(), engine, engine == "pymunk"
+        self.app, self.engine, self.planar = keel.App(), engine.removesuffix("-2d"), engine in LABS_2D
         self.world, self._settings = self.app.world, (gravity, substeps)
         names = ("Transform", "RigidBody", "Collider", "Joint", "CollisionEvent")
         self.Transform, self.Body, self.Collider, self.Joint, self.Event = (
@@ -35,7 +37,7 @@ class Lab:
         if worlds:
             self.world.replicate(worlds)
         if self.planar:
-            self.physics = setup_physics_2d(self.app, 0.0, -gravity, substeps=substeps)
+            self.physics = setup_physics_2d(self.app, 0.0, -gravity, engine=self.engine, substeps=substeps)
         else:
             self.physics = setup_physics_3d(self.app, -gravity, engine=self.engine, substeps=substeps)
 

@@ -72,12 +72,6 @@ def stop_at_limits(speed: float, slowest: float, fastest: float, low: float, hig
 
 
 @inline
-def spring_force(stiffness: Real, damping: Real, stretch: Real, speed: Real) -> Real:
-    """The force on the child, along the line from the parent's anchor to its own."""
-    return -stiffness * stretch - damping * speed
-
-
-@inline
 def state_of(motion: Array, world: int, slot: int) -> State:
     if slot < 0:
         return ZERO, IDENTITY, 0.0, ZERO, ZERO

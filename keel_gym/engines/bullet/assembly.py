@@ -49,9 +49,9 @@ MAX_LINKS = 127
 # Up to here 1 - exp(-d) keeps its digits, and pybullet's own damping of rigid bodies follows our law.
 NATIVE_DAMPING = 15.0
 # The share of an overlap that is mended in a second. A multibody keeps the speed that pushes it out, so that is low for
-# a bouncy one. Plain bodies take the ground's: high if it has seams, which trip a body that has sunk, and otherwise low,
-# which keeps a tall stack still.
-_BOUNCY, _BOUNCY_RECOVERY, _RECOVERY, _MESH_RECOVERY, _SEAMLESS_RECOVERY = 0.3, 4.0, 30.0, 60.0, 12.0
+# a bouncy one. A pair gets less than either's. The ground's is high, since seams trip a body that has sunk; but a bare
+# floor under plain bodies has a low one, which keeps a tall stack still.
+_BOUNCY, _BOUNCY_RECOVERY, _RECOVERY, _GROUND_RECOVERY, _BARE_RECOVERY = 0.3, 4.0, 30.0, 60.0, 12.0
 _CONTACT_DAMPING = 1e12  # that rate is the contact's stiffness over this; both are too large for it to give
 _MARGIN = 0.001  # by which pybullet rounds a cylinder's rims
 _JOINT_TYPES = {HINGE: 0, SLIDER: 1, BALL: 2, FIXED: 4}
@@ -222,12 +222,12 @@ class Assembly:
     def _change(self, link: int, **values: Any) -> None:
         self.client.change(self.id, link, **values)
 
-    def configure(self, bodies: list[Any], materials: list[tuple[float, float]], seams: bool) -> bool:
+    def configure(self, bodies: list[Any], materials: list[tuple[float, float]], bare: bool) -> bool:
         """Set what can change in place, in the order of `bodies` and `shapes`. False if nothing did."""
         ground = self.plan.kind == STATIC and not self.bodies
-        if self.settings == (bodies, materials, ground and seams):
+        if self.settings == (bodies, materials, ground and bare):
             return False
-        self.settings = bodies, materials, ground and seams
+        self.settings = bodies, materials, ground and bare
         for (link, _), body in zip(self.bodies, bodies):
             if link < 0 and self.plan.kind == KINEMATIC:
                 self._change(link, mass=IMMOVABLE_MASS, localInertiaDiagonal=(IMMOVABLE_MASS,) * 3)
@@ -240,10 +240,9 @@ class Assembly:
         for (link, _), (friction, restitution) in zip(self.shapes, materials):
             self._change(link, lateralFriction=friction, restitution=restitution)
             if ground or not self.plan.rigid:
-                if self.plan.rigid:
-                    rate = _RECOVERY if seams else _SEAMLESS_RECOVERY
-                else:
-                    rate = _BOUNCY_RECOVERY if restitution > _BOUNCY else _MESH_RECOVERY if ground else _RECOVERY
+                rate = _RECOVERY if not ground else _BARE_RECOVERY if bare else _GROUND_RECOVERY
+                if restitution > _BOUNCY and not self.plan.rigid:
+                    rate = _BOUNCY_RECOVERY
                 self._change(link, contactStiffness=rate * _CONTACT_DAMPING, contactDamping=_CONTACT_DAMPING)
         return True
 

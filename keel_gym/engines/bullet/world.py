@@ -73,7 +73,7 @@ class BulletWorld:
         self._equipped: Any = None
         self.needs_care = False
         self._built: Any = None
-        self._seams = False  # whether there are several static shapes to slide across
+        self._bare = False  # whether there is one static shape, and no multibody
 
     def leave(self) -> None:
         for key in list(self.assemblies):
@@ -252,7 +252,8 @@ class BulletWorld:
                     if before is None or before[:5] != shape[:5]:
                         refiltered.add(slot)
         plans = {_key(plan): plan for plan in self._plans(kinds, changes)}
-        had_seams, self._seams = self._seams, sum(plan.kind == STATIC and plan.rigid for plan in plans.values()) > 1
+        was_bare, statics = self._bare, sum(plan.kind == STATIC for plan in plans.values())
+        self._bare = statics == 1 and all(plan.rigid for plan in plans.values())
         for key, assembly in list(self.assemblies.items()):
             if plans.get(key) != assembly.plan:
                 self._remove(key)
@@ -261,7 +262,7 @@ class BulletWorld:
             if key not in self.assemblies:
                 unfiltered.append(self._create(plan))
                 touched.add(self.assemblies[key])
-            elif plan.root < 0 or changes[plan.root] or len(plan.links) > 1 or had_seams != self._seams:
+            elif plan.root < 0 or changes[plan.root] or len(plan.links) > 1 or was_bare != self._bare:
                 assembly = self.assemblies[key]
                 if any(slot in refiltered for _, slot in assembly.shapes):
                     unfiltered.append(assembly)
@@ -351,7 +352,7 @@ class BulletWorld:
         return assembly.configure(
             [self.bodies[slot] for _, slot in assembly.bodies],
             [(self.shapes[slot].friction, self.shapes[slot].restitution) for _, slot in assembly.shapes],
-            self._seams,
+            self._bare,
         )
 
     def _remove(self, key: Any) -> None:

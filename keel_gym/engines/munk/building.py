@@ -89,17 +89,6 @@ def _new_shape(work: Work, body: int, slot: int, geometry: Geometry, corners: Ar
     return handle
 
 
-@routine
-def _smooth_seam(first: int, second: int) -> None:
-    """Where two segments meet end to end, tell each of the other, so that neither's end cap trips what slides by."""
-    a, b = record_at(first, cp.SEGMENT), record_at(second, cp.SEGMENT)
-    for end, far, tangent in ((a.a, a.b, a.a_tangent), (a.b, a.a, a.b_tangent)):
-        for its_end, its_far, its_tangent in ((b.a, b.b, b.a_tangent), (b.b, b.a, b.b_tangent)):
-            if math.hypot(end[0] - its_end[0], end[1] - its_end[1]) < 1e-6 * math.hypot(end[0] - far[0], end[1] - far[1]):
-                put(tangent, (its_far[0] - end[0], its_far[1] - end[1]))
-                put(its_tangent, (far[0] - end[0], far[1] - end[1]))
-
-
 @inline
 def _thinness(shape: Record, geometry: Geometry) -> float:
     half = min(shape.size[0], shape.size[1]) + shape.radius
@@ -119,23 +108,17 @@ def _add_body(work: Work, space: int, slot: int, geometry: Geometry, corners: Ar
     set_velocity(held.handle, motion_at(work, slot))
     cp.space_add_body(space, held.handle)
     held.category, held.mask, held.arms, held.thinness, held.reach, held.lever = 0, 0, 0, _FAR, 0.0, 0.0
-    part, first_segment, last_segment = slot, 0, 0
+    part = slot
     while part >= 0:
         shape = shape_at(work, part)
         if shape.kind != NO_SHAPE:
-            handle = cp.space_add_shape(space, _new_shape(work, held.handle, part, geometry, corners))
-            if shape.kind == CAPSULE and not shape.sensor:
-                if last_segment:
-                    _smooth_seam(last_segment, handle)
-                first_segment, last_segment = first_segment or handle, handle
+            cp.space_add_shape(space, _new_shape(work, held.handle, part, geometry, corners))
             offset, least = length(vec(shape.offset)), 0.01 * shape.reach if kind == DYNAMIC else 0.0
             held.category, held.mask = held.category | shape.category, held.mask | shape.mask
             held.thinness = min(held.thinness, max(_thinness(shape, geometry), least))
             held.reach = max(held.reach, offset + shape.reach)
             held.lever = max(held.lever, offset + (0.0 if shape.kind == SPHERE else shape.reach))
         part = work.next_part[part]
-    if first_segment != last_segment:
-        _smooth_seam(last_segment, first_segment)
 
 
 @routine

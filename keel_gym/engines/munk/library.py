@@ -67,7 +67,7 @@ _SHAPE: dict[str, Any] = {
 }  # fmt: skip
 SHAPE = record(**_SHAPE)
 CIRCLE = record(**_SHAPE, c=2, tc=2, r=1)
-SEGMENT = record(**_SHAPE, a=2, b=2, n=2, ta=2, tb=2, tn=2, r=1, a_tangent=2, b_tangent=2)
+SEGMENT = record(**_SHAPE, a=2, b=2, n=2, ta=2, tb=2, tn=2, r=1, tangents=4)
 CONSTRAINT_FIELDS: dict[str, Any] = {
     "klass": _POINTER, "space": _POINTER, "a": _POINTER, "b": _POINTER, "next_a": _POINTER, "next_b": _POINTER,
     "max_force": 1, "error_bias": 1, "max_bias": 1, "collide": np.uint8, "pre_solve": _POINTER,

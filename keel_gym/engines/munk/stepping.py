@@ -13,6 +13,7 @@ from keel_gym.compiled.vectors import ZERO, add, cross, put, scale, sub
 from keel_gym.engines.munk import library as cp
 from keel_gym.engines.munk.building import free_world, rebuild, set_pose, set_velocity
 from keel_gym.engines.munk.pacing import pieces_needed
+from keel_gym.engines.munk.seams import smooth_seam
 from keel_gym.engines.munk.work import (
     HELD_BODY,
     Work,
@@ -45,9 +46,14 @@ _MOST_PIECES = 1000.0  # of one substep
 
 
 @callback(types.void(types.int64, types.int64, types.int64))
-def note_arbiter(arbiter: int, space: int, touching: int) -> None:
+def note_arbiter(arbiter: int, space: int, work_address: int) -> None:
     """The pre-solve handler, which unlike post-solve also hears of sensors."""
-    cp.array_push(touching, arbiter)
+    work, pair = work_at(work_address), record_at(arbiter, cp.ARBITER)
+    cp.array_push(work.touching, arbiter)
+    for own, other, sign in ((pair.a, pair.b, 1.0), (pair.b, pair.a, -1.0)):
+        shape = record_at(own, cp.SHAPE)
+        if (shape.next or shape.previous) and shape.klass == record_at(work.prototypes[cp.A_SEGMENT], cp.SHAPE).klass:
+            smooth_seam(pair, record_at(own, cp.SEGMENT), record_at(other, cp.SHAPE), sign)
 
 
 @kernel
@@ -187,7 +193,7 @@ def _prepare_world(work: Work, geometry: Geometry, corners: Array) -> int:
     if not fresh:
         _apply_changes(work, space)
     handler = record_at(cp.space_handler(space), cp.HANDLER)
-    handler.preSolveFunc, handler.userData = work.listener, work.touching
+    handler.preSolveFunc, handler.userData = work.listener, address(work)
     for index in range(work.joint_count):
         held_joint_at(work, index).user_data = address(work)
         joint_state_at(work, index).effort = 0.0
