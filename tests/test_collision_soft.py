@@ -91,7 +91,7 @@ def back_out(rig, qpos, rng):
     [
         ("plane rock", 0.99), ("plane drum", 0.9), ("plane egg", 0.99), ("sphere rock", 0.99), ("capsule drum", 0.97),
         ("box rock", 0.97), ("drum drum", 0.97), ("rock egg", 0.85), ("box cylinder", 0.95), ("capsule cylinder", 0.99),
-        ("cylinder cylinder", 0.95), ("ellipsoid box", 0.99), ("hills foot", 0.9),
+        ("cylinder cylinder", 0.95), ("ellipsoid box", 0.99), ("hills foot", 0.97),
     ],
 )  # fmt: skip
 def test_other_shapes_are_as_deep_as_in_mujoco_and_mostly_touch_at_its_points(kinds, share):

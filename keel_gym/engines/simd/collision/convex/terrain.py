@@ -17,7 +17,6 @@ from keel_gym.engines.simd.collision.narrow_phase import ADVANCES, ARRIVED
 from keel_gym.engines.simd.collision.workspace import HEIGHT_FIELD, MOST_POINTS, SKIN, SPHERE, work_at
 
 _MOST_TOUCHES = MOST_POINTS // 2  # once thinned out
-_EXPOSED, _HIDDEN_EDGE, _HIDDEN_VERTEX = range(3)
 _FAINT = 0.14  # a depth, as a share of that under the triangle's whole plane
 
 
@@ -89,15 +88,20 @@ def _search_grid(space: Record, mesh: Record, low: Vec, high: Vec) -> None:
 
 
 @inline
-def _exposure(space: Record, own: int) -> int:
-    """Whether the nearest points' normal is one of the whole surface, and if not, what it comes from."""
+def _weights_at(space: Record, point: Vec, rise: float) -> Vec:
+    """The barycentric coordinates of the triangle's nearest point, with all heights multiplied by `rise`."""
+    (p, q, r), flat = space.a.axes, (1.0, rise, 1.0)
+    return nearest_weights(times(sub(p, point), flat), times(sub(q, point), flat), times(sub(r, point), flat))
+
+
+@inline
+def _is_exposed(space: Record, own: int) -> bool:
+    """Whether the nearest points' normal is one of the whole surface."""
     p, q, r = space.a.axes
-    flat = (1.0, 0.0, 1.0) if space.a.form == HEIGHT_FIELD else (1.0, 1.0, 1.0)  # a prism's wall counts as its top edge
-    point = space.on_a
-    weights = nearest_weights(times(sub(p, point), flat), times(sub(q, point), flat), times(sub(r, point), flat))
+    weights = _weights_at(space, space.on_a, 0.0 if space.a.form == HEIGHT_FIELD else 1.0)  # a wall is its top edge
     on_p, on_q, on_r = weights[0] > 1e-6, weights[1] > 1e-6, weights[2] > 1e-6
     if on_p and on_q and on_r:
-        return _EXPOSED
+        return True
     start, end = p if on_p else q if on_q else r, r if on_r else q if on_q else p
     for index in range(space.near_count):
         u, v, w = corners = space.near[index]
@@ -105,8 +109,8 @@ def _exposure(space: Record, own: int) -> int:
             for corner in corners:
                 arm = sub(corner, start)
                 if corner != end and dot(arm, space.normal) > 1e-4 * length(arm):
-                    return _HIDDEN_VERTEX if start == end else _HIDDEN_EDGE
-    return _EXPOSED
+                    return False
+    return True
 
 
 @inline
@@ -141,6 +145,16 @@ def _touch_face_alone(space: Record, outward: Vec) -> None:
 
 
 @inline
+def _touch_along_face_normal(space: Record, outward: Vec) -> None:
+    """What MuJoCo makes of such a touch: it takes the face's normal, and stands if it is then over the face."""
+    separation = space.distance - space.b.radius
+    on_b, separation = add_scaled(space.on_a, space.normal, separation), separation * dot(space.normal, outward)
+    position = add_scaled(on_b, outward, -0.5 * separation)
+    if min(_weights_at(space, position, 1.0)) > 0.0:
+        add_touch(space, position, outward, separation)
+
+
+@inline
 def _touch_triangle(space: Record, index: int) -> None:
     """Under the rigid law each triangle has its own time of impact, since b may rest on one as it flies at another."""
     a, b, center, start, time = space.a, space.b, space.b.center, space.touch_count, 0.0
@@ -157,13 +171,11 @@ def _touch_triangle(space: Record, index: int) -> None:
         time += separation / closing
         b.center = add_scaled(center, space.travel, time)
     if separation <= space.margin and (time == 0.0 or closing > 0.0):  # else it has gone by
-        exposure, fit = _exposure(space, index), dot(space.normal, outward)
-        if exposure != _EXPOSED and not (space.soft and a.form == HEIGHT_FIELD and fit > 0.1):
-            _touch_face_alone(space, outward)
-        elif exposure != _EXPOSED:  # MuJoCo turns an edge's touch to the face's normal, unless it is faint
-            if exposure == _HIDDEN_EDGE and separation - space.margin < _FAINT * (plane_separation - space.margin):
-                on_b = add_scaled(space.on_a, space.normal, separation)
-                add_touch(space, add_scaled(on_b, outward, -0.5 * separation * fit), outward, separation * fit)
+        if not _is_exposed(space, index):
+            if not (space.soft and a.form == HEIGHT_FIELD and dot(space.normal, outward) > 0.1):
+                _touch_face_alone(space, outward)
+            elif separation - space.margin < _FAINT * (plane_separation - space.margin):
+                _touch_along_face_normal(space, outward)
         elif b.form == SPHERE:
             touch_nearest(space)
         else:
