@@ -1,8 +1,11 @@
 """The built-in tasks, one to a file. They use only the public API."""
 
+import gymnasium
+
 from keel_gym import register
 from keel_gym.envs.arm_reach import ArmReach
 from keel_gym.envs.ball_balance import BallBalance
+from keel_gym.envs.classic import REWARD_THRESHOLDS
 from keel_gym.envs.falling_sphere import FallingSphere
 from keel_gym.envs.forage import Forage
 from keel_gym.envs.hopper import Hopper
@@ -14,3 +17,6 @@ from keel_gym.envs.push_t import PushT
 
 for _task in (FallingSphere, Pong, BallBalance, PushBox, ArmReach, Hopper, Lander, Forage, PushT, PongDuel):
     register(f"keel/{_task.__name__}-v0", _task)
+for _classic, _threshold in REWARD_THRESHOLDS.items():
+    register(f"keel-classic/{_classic.__name__}-v5", _classic)
+    gymnasium.spec(f"keel-classic/{_classic.__name__}-v5").reward_threshold = _threshold

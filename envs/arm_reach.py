@@ -22,6 +22,7 @@ class ArmReach(keel.Task):
     tolerance: float = 0.05
 
     scene = "arm_reach"
+    engine = "pybullet"
     dt = 0.05
     substeps = 6
     max_steps = 50

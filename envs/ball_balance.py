@@ -18,6 +18,7 @@ class BallBalance(keel.Task):
     tilt_speed: float = 1.0  # radians a second
 
     scene = "ball_balance"
+    engine = "pybullet"
     frame_skip = 2
     max_steps = 120
     actions = keel.AngularVelocity("plate", axes="xz", limit="tilt_speed")

@@ -21,6 +21,7 @@ class FallingSphere(keel.Task):
     thrust: float = 8.0  # newtons along each level axis
 
     scene = "falling_sphere"
+    engine = "pybullet"
     max_steps = 240
     actions = keel.Force("ball", axes="xz", limit="thrust")
     observations = (

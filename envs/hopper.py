@@ -18,6 +18,7 @@ class Hopper(keel.Task):
     target_speed: float = 0.8  # metres a second; if more speed paid, diving forward would beat hopping
 
     scene = "hopper"  # two sliders and a hinge hold the torso in its plane
+    engine = "pybullet"
     dt = 0.008
     substeps = 4
     max_steps = 1000

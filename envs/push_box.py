@@ -15,6 +15,7 @@ class PushBox(keel.GoalTask):
     speed: float = 0.5  # of the pusher, in metres a second along each axis
 
     scene = "push_box"
+    engine = "pybullet"
     frame_skip = 6
     max_steps = 50
     actions = keel.Velocity("pusher", axes="xz", limit="speed")

@@ -34,6 +34,7 @@ from keel_gym.keys import KEYS
 from keel_gym.render.cameras import Camera2D, Camera3D
 from keel_gym.robot_components import Actuator, ActuatorState, ContactPair, Site, SoftContact, SolverOptions
 from keel_gym.task.actions import AngularVelocity, Discrete, Force, Impulse, JointMotor, Torque, Velocity
+from keel_gym.task.actuators import Actuators
 from keel_gym.task.base import GoalTask, Recipe, Task
 from keel_gym.task.observations import Computed, Contact, Image, JointState, Lidar, Orientation, Query, View
 from keel_gym.task.randomize import Randomize
@@ -52,11 +53,11 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
-    "Actuator", "ActuatorState", "AngularVelocity", "App", "BlowUpError", "BodyType", "Camera2D", "Camera3D",
-    "CenterOfMass", "Collider2D", "Collider3D", "CollisionEvent2D", "CollisionEvent3D", "Color", "Computed", "Contact",
-    "ContactPair", "Discrete", "Entity", "Force", "GoalTask", "Image", "Impulse", "Inertia3D", "Joint2D", "Joint3D",
-    "JointMotor", "JointState", "JointType", "Lidar", "Motor", "Optional", "Orientation", "Part", "Phase", "Physics2D",
-    "Physics3D", "PhysicsError", "PoolFullError", "Pooled", "Query", "Randomize", "Recipe", "RigidBody2D",
+    "Actuator", "ActuatorState", "Actuators", "AngularVelocity", "App", "BlowUpError", "BodyType", "Camera2D",
+    "Camera3D", "CenterOfMass", "Collider2D", "Collider3D", "CollisionEvent2D", "CollisionEvent3D", "Color", "Computed",
+    "Contact", "ContactPair", "Discrete", "Entity", "Force", "GoalTask", "Image", "Impulse", "Inertia3D", "Joint2D",
+    "Joint3D", "JointMotor", "JointState", "JointType", "Lidar", "Motor", "Optional", "Orientation", "Part", "Phase",
+    "Physics2D", "Physics3D", "PhysicsError", "PoolFullError", "Pooled", "Query", "Randomize", "Recipe", "RigidBody2D",
     "RigidBody3D", "Rng", "Scene", "SceneError", "ShapeType2D", "ShapeType3D", "Site", "Snapshot", "SnapshotError",
     "SoftContact", "SolverOptions", "Task", "TaskError", "TaskWorld", "Torque", "Transform2D", "Transform3D",
     "Velocity", "View", "Without", "World", "check", "component", "evaluate", "event", "register", "rollout",

@@ -121,6 +121,7 @@ def gymnasium_checker(env_id: str, **make: Any) -> None:
     """Gymnasium's checker has no complaint"""
     with closing(_make(env_id, **make)) as env, _no_warnings("Gymnasium"):
         _ignore_advice_on_scale(env)
+        warnings.filterwarnings("ignore", ".*observation space .* is -?infinity")  # only a task that asks gets those
         env_checker.check_env(env.unwrapped, skip_render_check=True)
 
 

@@ -48,6 +48,11 @@ class SensorType(enum.IntEnum):
     ACTUATORVEL = 21
     ACTUATORFRC = 22
     CONTACT = 23  # with data="found"
+    TENDONPOS = 24
+    TENDONVEL = 25
+
+
+ACCELERATION_SENSORS = {SensorType[name] for name in ("FRAMELINACC", "FRAMEANGACC", "ACCELEROMETER", "FORCE", "TORQUE")}
 
 
 @component
@@ -166,11 +171,11 @@ class Mocap:
 class Actuator:
     """force = (gain + gain_length l + gain_velocity v) control + bias + bias_length l + bias_velocity v.
 
-    The length l is `gear` times its joint's position, or without a joint times the sum of its `TendonTerm`s, and v is
-    the rate of l. A position servo has gain = kp, bias_length = -kp and bias_velocity = -kv.
+    The length l is `gear` times its target's position or length, and v is the rate of l. A position servo has
+    gain = kp, bias_length = -kp and bias_velocity = -kv.
     """
 
-    joint: Entity = 0
+    target: Entity = 0  # a hinge, a slider or a tendon
     gear: float = 1.0
     gain: float = 1.0
     gain_length: float = 0.0
@@ -191,10 +196,15 @@ class ActuatorState:
 
 
 @component
-class TendonTerm:
-    """One joint's share in the length of an actuator that pulls a fixed tendon."""
+class Tendon:
+    """A fixed tendon, whose length is the sum of its terms. It exerts nothing unless an actuator pulls it."""
 
-    actuator: Entity = 0
+
+@component
+class TendonTerm:
+    """Adds `coefficient` times a joint's position to a tendon's length."""
+
+    tendon: Entity = 0
     joint: Entity = 0
     coefficient: float = 1.0
 
@@ -214,7 +224,7 @@ class Site:
 
 @component
 class RobotSensor:
-    """`target` is a site, joint, actuator or body. For a contact it is a body or part, as `reference` is; 0 is any."""
+    """`target` is a site, joint, tendon, actuator or body. A contact is between two bodies or parts; 0 is any."""
 
     sensor_type: Annotated[int, SensorType] = 0
     target: Entity = 0

@@ -38,7 +38,7 @@ def test_imports_point_down():
 
 
 def test_built_in_tasks_use_only_the_public_api():
-    for path in (ROOT / "envs").glob("*.py"):
+    for path in (ROOT / "envs").rglob("*.py"):
         assert not [name for name in imports(path) if name.startswith("keel_gym.") and ".envs." not in name]
 
 

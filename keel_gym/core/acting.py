@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from keel_gym.compiled.jit import Array, bind, kernel
 from keel_gym.errors import TaskError, key_fault
+from keel_gym.physics.model.schema import LIMIT
 from keel_gym.task.actions import Action, Discrete, Effector
 from keel_gym.task.base import Task
 from keel_gym.task.declarations import as_tuple
@@ -51,7 +52,11 @@ class Actor:
         if self.discrete:
             self._first, self._count = choices_of(self.space)
         else:
-            self._clip = bind(_clip, self._given, self.space.low.astype(float), self.space.high.astype(float))
+            low, high = self.space.low.astype(float), self.space.high.astype(float)
+            for effector, first in self._effectors:
+                if effector.bounds:
+                    low[first : first + len(effector.names)], high[first : first + len(effector.names)] = -LIMIT, LIMIT
+            self._clip = bind(_clip, self._given, low, high)
 
     def _own_space(self, space: Any) -> Any:
         flat = isinstance(space, spaces.Box | spaces.MultiDiscrete | spaces.MultiBinary) and len(space.shape) == 1
@@ -82,7 +87,9 @@ class Actor:
             return spaces.Discrete(len(self._tables[0]))
         if choices:
             return spaces.MultiDiscrete([len(table) for table in self._tables])
-        return spaces.Box(-1.0, 1.0, (len(self.names),))
+        bounds = [each.bounds or np.outer((-1, 1), np.ones(len(each.names))) for each, _ in self._effectors]
+        low, high = np.concatenate(bounds, axis=1, dtype=np.float32)
+        return spaces.Box(low, high)
 
     def read(self, action: Any, single: bool) -> None:
         """Take in a batch of actions, or with `single` the one world's. Changes nothing if they are refused."""
@@ -129,7 +136,7 @@ class Actor:
         self.queue[:, :-1], self.queue[:, -1] = self.queue[:, 1:], self._given
 
     def apply(self, first_tick: bool) -> None:
-        for (_, apply, every_tick), first in self._effectors:
+        for (_, apply, every_tick, _), first in self._effectors:
             if first_tick or every_tick:
                 apply(self.values, first)
 

@@ -282,10 +282,11 @@ class Batch:
     def _advance(self) -> Step:
         task, world, simulation = self.task, self.world, self._simulation
         np.add(self.steps, _ONE, self.steps)
-        for tick in range(task.frame_skip):
+        ticks, dt = (1, task.dt * task.frame_skip) if task.single_tick else (task.frame_skip, task.dt)
+        for tick in range(ticks):
             self.actors.apply(tick == 0, self.steps)
             simulation.continuing = tick > 0
-            world.schedule.run(world, task.dt)
+            world.schedule.run(world, dt)
         if simulation.continuing:
             simulation.continuing = False
             simulation.emit(whole_step=True)

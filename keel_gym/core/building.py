@@ -102,23 +102,24 @@ def engines_for(cls: type[Task]) -> tuple[str, ...]:
     """The engines that a task can run on, its default first."""
     task = make_task(cls, {}, ())
     world = load_world(task)
-    dimension = physics_for(world).dimension
-    names = engine_names(len(dimension.axes))
-    if not dimension.planar and any(each["mesh_id"].any() for (each,) in world.query(dimension.collider)):
-        names = names[:1]
-    return tuple(sorted(names, key=lambda name: name != task.engine))
+    physics = physics_for(world)
+    names = ("simd",) if file_options(world) else engine_names(len(physics.dimension.axes))
+    return tuple(sorted(names, key=lambda name: name != (task.engine or _default_engine(physics))))
+
+
+def _default_engine(physics: type[Physics]) -> str:
+    return "pymunk" if physics.dimension.planar else "simd"
 
 
 def choose_engine(task: Task, physics: type[Physics], asked: str | None) -> str:
-    """The engine that was asked for, or the task's own, or the default; simd stands in for a missing default."""
-    named = task.engine if asked is None else asked
-    if named is not None:
-        return named
-    default = engine_names(len(physics.dimension.axes))[0]
-    if default == "pybullet" and importlib.util.find_spec("pybullet") is None:
+    """The engine that was asked for, or the task's own, or the default. Our own tasks can do without pybullet."""
+    if asked is not None:
+        return asked
+    named_by = next(cls for cls in type(task).__mro__ if "engine" in vars(cls)).__module__
+    if task.engine == "pybullet" and named_by.startswith("keel_gym.") and not importlib.util.find_spec("pybullet"):
         _say_that_simd_stands_in()
         return "simd"
-    return default
+    return task.engine or _default_engine(physics)
 
 
 @functools.cache

@@ -1,6 +1,5 @@
 """Taking snapshots of a batch, and putting them back."""
 
-import dataclasses
 import hashlib
 from typing import Any
 
@@ -19,18 +18,15 @@ def _misfit(key: str) -> SnapshotError:
     return SnapshotError(f'the snapshot\'s "{key}" does not fit; make the env with the same task and settings')
 
 
-def _by_name(key: str, array: np.ndarray, like: np.dtype, cls: type | None = None) -> np.ndarray:
-    """Stored records with today's fields. Those that they lack take a component's defaults, or else 0."""
+def _by_name(key: str, array: np.ndarray, like: np.dtype, scene: np.ndarray | None = None) -> np.ndarray:
+    """Stored records with today's fields. Those that they lack are as the scene's components have them, or else 0."""
     if array.dtype == like:
         return array
     if not (like.names and array.dtype.names) or not set(array.dtype.names) <= set(like.names):
         raise _misfit(key)
     rows = np.zeros(array.shape, like)
-    for field in dataclasses.fields(cls) if cls else ():
-        if field.name not in array.dtype.names:
-            if field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING:
-                raise _misfit(key)
-            rows[field.name] = field.default_factory() if callable(field.default_factory) else field.default
+    if scene is not None:
+        rows[...] = scene
     for name in array.dtype.names:
         if array.dtype[name].shape != like[name].shape or not np.can_cast(array.dtype[name].base, like[name].base):
             raise _misfit(key)
@@ -108,7 +104,7 @@ class SnapshotCodec:
             elif array is None or not fits:
                 raise _misfit(key)
             arrays[key] = array = _by_name(
-                key, array, each.array.dtype, each.column.schema.cls if each.column else None
+                key, array, each.array.dtype, self._state.first_row(each) if each.column else None
             )
             if key.startswith(("physics/", "engine/")) and not _is_sound(array):
                 raise SnapshotError(f'the snapshot\'s "{key}" is damaged: it holds numbers that are not finite')

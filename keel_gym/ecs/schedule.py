@@ -26,6 +26,7 @@ class Schedule:
         self.events: dict[type, list[Any]] = {}
         self.event_sources: dict[type, Callable[[], Iterable[Any]]] = {}
         self.systems: list[tuple[Phase, System, tuple[inspect.Parameter, ...]]] = []
+        self.find_robot: Callable[[Any, str], Any] | None = None  # 3D physics answers for `World.robot`
 
     def add(self, phase: Phase, system: System, after: System | Iterable[System] | None, first: bool = False) -> None:
         phase, name = Phase(phase), _name(system)

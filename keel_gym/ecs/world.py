@@ -192,6 +192,12 @@ class World:
     def entity(self, name: str) -> int:
         return self.store.resolve(name)
 
+    def robot(self, name: str = "robot") -> Any:
+        """A URDF or MJCF model's `keel_gym.physics.Robot`, over the selected worlds."""
+        if self.schedule.find_robot is None:
+            raise RuntimeError("a robot needs 3D physics: call setup_physics_3d first; a task's starts after its setup")
+        return self.schedule.find_robot(self, name)
+
     def is_alive(self, entity: Ref) -> Any:
         """Whether the entity has been flushed and not despawned; for a pool's member, in each world."""
         if isinstance(entity, str):

@@ -14,6 +14,7 @@ from keel_gym.errors import PhysicsError
 from keel_gym.physics import contacts
 from keel_gym.physics.model.schema import LIMIT, TELEPORT, Dimension
 from keel_gym.physics.queries.cache import Queries
+from keel_gym.physics.robot import Robots
 from keel_gym.physics.simulation import Simulation
 from keel_gym.physics.sync.bodies import add_wrench
 from keel_gym.physics.sync.columns import NONE
@@ -47,6 +48,8 @@ class Physics:
         self.engine = engine_names(count)[0] if engine is None else engine
         self.simulation = Simulation(world, self.dimension, gravity, self.engine, workers, substeps)
         self.queries = Queries(self.simulation)
+        if not self.dimension.planar:
+            world.schedule.find_robot = Robots(self.simulation).find
 
     def __getitem__(self, selection: Any) -> Self:
         return self.over(self.world[selection])

@@ -21,8 +21,8 @@ ENTRY = record(
 )  # fmt: skip
 """Two shapes, and the entities a < b that report for them, with their slots. Impulses are summed over the step; the
 point and the normal, from a to b, are those of the hardest contact. The last three fields are what b received: over the
-step, and in its last substep, with the torque taken about the world's origin. `last_points` counts that substep's
-rows."""
+step, and in its last substep, with the torque taken about the world's origin. `last_points` counts the points that
+touched in that substep."""
 
 _SPAN = record(first=np.int32, count=np.int32)
 _SPAN_SIZE, _ENTRY_SIZE = _SPAN.itemsize, ENTRY.itemsize
@@ -96,7 +96,7 @@ def _add_row(entry: Record, row: Record, sign: float) -> None:
     entry.tick_impulse += row.impulse
     put(entry.total_impulse, add_scaled(vec(entry.total_impulse), vec(row.total_impulse), sign))
     if row.last:
-        entry.last_points += 1
+        entry.last_points += row.last
         torque = add(vec(row.last_torque), cross(vec(row.point), vec(row.last_force)))
         put(entry.last_force, add_scaled(vec(entry.last_force), vec(row.last_force), sign))
         put(entry.last_torque, add_scaled(vec(entry.last_torque), torque, sign))

@@ -17,11 +17,15 @@ if TYPE_CHECKING:
 
 
 class Effector(NamedTuple):
-    """An action bound to a world. `apply(values, first)` reads its columns from `first` on."""
+    """An action bound to a world. `apply(values, first)` reads its columns from `first` on.
+
+    With `bounds`, its values are in units of its own and reach it unclipped, and those are their space's bounds.
+    """
 
     names: list[str]
     apply: Callable[[np.ndarray, int], None]
     every_tick: bool
+    bounds: tuple[np.ndarray, np.ndarray] | None = None
 
 
 class Action(ABC):

@@ -43,11 +43,12 @@ class Task:
     agents: ClassVar[tuple[str, ...]] = ()  # with several, actions, observations and rewards are dicts by agent
     teams: ClassVar[tuple[tuple[str, ...], ...]] = ()  # who plays with whom against an opponent; by default each alone
 
-    engine: ClassVar[str | None] = None  # None: pymunk in 2D, pybullet in 3D
-    gravity: ClassVar[tuple[float, ...] | None] = None  # None: 980 downwards in 2D, 9.81 in 3D
-    dt: ClassVar[float] = 1 / 60  # seconds in a tick
+    engine: ClassVar[str | None] = None  # None: pymunk in 2D, simd in 3D
+    gravity: ClassVar[tuple[float, ...] | None] = None  # None: 980 downwards in 2D, 9.81 in 3D, or the MJCF's
+    dt: ClassVar[float] = 1 / 60  # seconds in a tick; unless set, an MJCF model's timestep
     substeps: ClassVar[int | None] = None
     frame_skip: ClassVar[int] = 1  # ticks in a step
+    single_tick: ClassVar[bool] = False  # whether a step is instead one tick, frame_skip times as long
     max_steps: ClassVar[int | None] = 500
     observation_dtype: ClassVar[type] = np.float32
     observation_noise: ClassVar[float] = 0.0  # a standard deviation

@@ -89,6 +89,7 @@ class Mjcf(Blueprint):
         for add, count in (
             (self._add_pair, 0 if "contact" in file.disabled else m.npair),
             (self._add_exclusion, m.nexclude),
+            (self._add_tendon, m.ntendon),
             (self._add_actuator, m.nactuator),
             (self._add_site, m.nsite),
             (self._add_sensor, m.nsensor),
@@ -281,6 +282,11 @@ class Mjcf(Blueprint):
         first, second = divmod(int(self._model.exclude_signature[index]), 1 << 16)
         self._add("exclude", index, r.Exclusion(self._ids["body", first], self._ids["body", second]))
 
+    def _add_tendon(self, index: int) -> None:
+        m, tendon = self._model, self._add("tendon", index, r.Tendon())
+        for term in range(m.tendon_adr[index], m.tendon_adr[index] + m.tendon_num[index]):
+            self.add(None, r.TendonTerm(tendon, self._ids["joint", m.wrap_objid[term]], float(m.wrap_prm[term])))
+
     def _add_actuator(self, index: int) -> None:
         file, m = self._file, self._model
         gear, target = float(m.actuator_gear[index, 0]), m.actuator_trnid[index, 0]
@@ -296,12 +302,11 @@ class Mjcf(Blueprint):
             m.actuator_ctrllimited[index] and "clampctrl" not in file.disabled, m.actuator_ctrlrange[index]
         )
         actuator = r.Actuator(0, gear, *gain.tolist(), *bias.tolist(), *controls, *forces)
-        entity = self._add("actuator", index, actuator, r.ActuatorState())
+        self._add("actuator", index, actuator, r.ActuatorState())
         if file.word("Trn", m.actuator_trntype[index]) == "tendon":
-            for term in range(m.tendon_adr[target], m.tendon_adr[target] + m.tendon_num[target]):
-                self.add(None, r.TendonTerm(entity, self._ids["joint", m.wrap_objid[term]], float(m.wrap_prm[term])))
+            actuator.target = self._ids["tendon", target]
         else:
-            actuator.joint, joint = self._ids["joint", target], self._components("joint", target)[0]
+            actuator.target, joint = self._ids["joint", target], self._components("joint", target)[0]
             joint.armature += gear**2 * m.actuator_armature[index]
             joint.damping += gear**2 * m.actuator_damping[index] * ("damper" not in file.disabled)
 

@@ -54,17 +54,21 @@ class Compiled:
 
     def __init__(self, path: Path) -> None:
         self.path, self._mujoco = path, _import_mujoco()
+        self._warnings: list[str] = []
         self.model = self._compile()
         self.disabled = self._flags("DisableBit", self.model.opt.disableflags)
         if "constraint" in self.disabled:
             self.disabled |= {"equality", "frictionloss", "limit", "contact"}
         for element, index, what in self._unsupported():
             raise self.refusal(element, index, what)
+        for message in self._warnings:
+            if "deprecated" not in message:
+                warnings.warn(f"{path}: {message}", stacklevel=4)
 
     def _compile(self) -> Any:
-        mujoco, said = self._mujoco, list[str]()
+        mujoco = self._mujoco
         handler = mujoco.get_mju_user_warning()
-        mujoco.set_mju_user_warning(said.append)  # MuJoCo's own handler leaves a log in the working folder
+        mujoco.set_mju_user_warning(self._warnings.append)  # MuJoCo's own handler leaves a log in the working folder
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*deprecated")
@@ -73,9 +77,6 @@ class Compiled:
             raise PhysicsError(f"{self.path}: MuJoCo cannot compile it: {str(error).strip()}") from None
         finally:
             mujoco.set_mju_user_warning(handler)
-        for message in said:
-            if "deprecated" not in message:
-                warnings.warn(f"{self.path}: {message}", stacklevel=5)
         return model
 
     def word(self, enum: str, value: int) -> str:

@@ -92,6 +92,8 @@ class Urdf(Blueprint):
                 stack.append((child, joint, body, pose @ origin, welded))
         if len(self.components(c.RobotLink)) < len(self._links):
             raise PhysicsError(f"{path}: the links must form one tree, but some of their joints form a ring")
+        for joint_name, (_, follower) in self._joints.items():
+            self._follow(joints[joint_name], follower)
         for message in file.warnings:
             warnings.warn(message, stacklevel=3)
 
@@ -161,7 +163,9 @@ class Urdf(Blueprint):
             if kind == "planar":
                 return self._add_planar(name, joint, unit(axis), origin)
             joint.max_force = abs(file.number(limit, "effort", 0.0)) or math.inf
+            joint.max_speed = abs(file.number(limit, "velocity", 0.0)) or math.inf
             joint.damping = file.number(element.find("dynamics"), "damping", 0.0)
+            joint.friction = file.number(element.find("dynamics"), "friction", 0.0)
             lower, upper = file.number(limit, "lower", 0.0), file.number(limit, "upper", 0.0)
             if limited and kind != "continuous" and lower <= upper:  # crossed limits are how pybullet writes none
                 joint.lower, joint.upper = lower, upper

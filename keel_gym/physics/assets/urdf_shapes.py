@@ -103,10 +103,7 @@ class ShapeReader:
                 shapes.append(self._primitive(geometry, pose))
                 if geometry.tag == "cylinder":  # stored snapshots hold it as this prism, and name meshes by number
                     collider = shapes[-1].collider
-                    prism = _solid(_rim(collider.size_x, collider.size_y))
-                    shapes[-1] = Shape(
-                        pose, Collider3D(ShapeType3D.MESH, mesh_id=self._blueprint.add_mesh(prism)), prism
-                    )
+                    self._blueprint.add_mesh(_solid(_rim(collider.size_x, collider.size_y)))
         return shapes
 
     def visuals(self, link: Element) -> list[tuple[np.ndarray, float]]:

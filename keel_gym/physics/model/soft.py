@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keel_gym import robot_components as r
+from keel_gym.compiled.tables import expanded, is_shared, shared
 from keel_gym.components import Collider3D
 from keel_gym.ecs import World
 from keel_gym.ecs.storage import Column
@@ -19,9 +20,6 @@ _TABLES = {
     "bodies": soft.SOFT_BODY, "shapes": soft.SOFT_SHAPE, "joints": soft.SOFT_JOINT, "actuators": soft.ACTUATOR,
     "pairs": soft.PAIR,
 }  # fmt: skip
-_NEED_ACCELERATIONS = {
-    r.SensorType[name] for name in ("FRAMELINACC", "FRAMEANGACC", "ACCELEROMETER", "FORCE", "TORQUE")
-}
 
 
 def entities_with(world: World, cls: type) -> list[int]:
@@ -34,6 +32,16 @@ def first_world(world: World, entity: int, cls: type) -> Any:
     """A component as the first world has it."""
     column, row = world.store.place_of(entity, cls)
     return cls(*column.data[0, row].item())
+
+
+def terms_of(world: World, entity: int) -> list[tuple[int, float]]:
+    """The joints whose positions make up an actuator's or a tendon's length, with their coefficients."""
+    if world.has_component(entity, r.Actuator):
+        entity = first_world(world, entity, r.Actuator).target
+    if not world.has_component(entity, r.Tendon):
+        return [(entity, 1.0)]
+    terms = (first_world(world, each, r.TendonTerm) for each in entities_with(world, r.TendonTerm))
+    return [(term.joint, term.coefficient) for term in terms if term.tendon == entity]
 
 
 def file_options(world: World) -> r.SolverOptions | None:
@@ -70,7 +78,7 @@ class SoftModel:
         self._engine, self._default_gravity = engine, default_gravity
         self._built = _Layout(-1, None, None)
         self._sources: list[Source] = []
-        self._structure: list[tuple[Column, int]] = []  # columns whose writes call for new tables, with revisions
+        self._structure: list[tuple[Column, int, np.ndarray]] = []  # columns whose changes call for new tables
         self._gravity: tuple[float, ...] | None = None
         self._live: list[Source] = []
         self._writes = self._model_revision = -1
@@ -101,12 +109,13 @@ class SoftModel:
             return
         moved = built.owners is not tables.owners or built.topology is not tables.joint_topology
         if self._writes != self._store.writes or not self._store.fixed:
-            moved = moved or any(column.lent or column.revision != revision for column, revision in self._structure)
+            for column, revision, rows in self._structure:
+                moved = moved or ((column.lent or column.revision != revision) and (column.data != rows).any())
             self._live = [source for source in self._sources if source.was_written()]
         if moved:
             self._built = built._replace(revision=-1)
             self.follow_layout()
-        for source in self._live:  # a reset rewrites these without counting it
+        for source in self._live:
             self._copy(source)
         if self._model_revision != tables.model_revision:
             self._refuse_bounces()
@@ -161,7 +170,7 @@ class SoftModel:
             "actuators": _numbers(actuators), "pairs": _numbers(entities_with(world, r.ContactPair)),
         }  # fmt: skip
         sizes = {name: len(layout.entities if rows is layout.slot_of else rows) for name, rows in places.items()}
-        self._rows = {name: blank_table(name, dtype, sizes[name]) for name, dtype in _TABLES.items()}
+        rows = {name: blank_table(name, dtype, sizes[name]) for name, dtype in _TABLES.items()}
         self._sources = [
             Source(archetype.columns[cls], archetype.entities, places[FIELDS[cls].table])
             for archetype in self._store.archetypes.values()
@@ -169,19 +178,19 @@ class SoftModel:
             if cls in FIELDS and archetype.entities
         ]
         self._live = []
-        topology = self._terms(places), self._slot_pairs(r.ContactPair, False), self._slot_pairs(r.Exclusion, True)
         for source in self._sources:
             if source.cls is r.SoftContact:
-                self._rows["shapes"]["from_file"][:, source.places] = 1.0
-            self._copy(source, publish=False)
-            source.everything = False
+                rows["shapes"]["from_file"][source.places] = 1.0
         tables.soft = soft.SoftTables(
-            options, actuator_states=states, terms=topology[0], pair_slots=topology[1],
-            excluded=topology[2], **{name: self._over_worlds(name) for name in _TABLES},
+            options, actuator_states=states, terms=self._terms(places),
+            pair_slots=self._slot_pairs(r.ContactPair, False), excluded=self._slot_pairs(r.Exclusion, True),
+            **{name: shared(each, tables.num_worlds) for name, each in rows.items()},
         )  # fmt: skip
+        for source in self._sources:
+            self._copy(source)
         self._ask_for_accelerations()
         self._structure = [
-            (column, column.revision)
+            (column, column.revision, column.data[0].copy())
             for archetype in self._store.archetypes.values()
             for cls, column in archetype.columns.items()
             if cls in (r.SolverOptions, r.TendonTerm, r.Exclusion)
@@ -206,45 +215,36 @@ class SoftModel:
         return soft.SoftOptions(**{name: getattr(first, name) for name in soft.SoftOptions._fields})
 
     def _terms(self, places: dict[str, dict[int, int]]) -> np.ndarray:
-        listed: list[Any] = [
-            (each, each, self._shared(each, r.Actuator, "joint").joint, 1.0) for each in places["actuators"]
-        ]
-        listed = [term for term in listed if term[2]]
-        listed += [
-            (each, *vars(self._shared(each, r.TendonTerm)).values())
-            for each in entities_with(self._world, r.TendonTerm)
-        ]
+        for entity in entities_with(self._world, r.TendonTerm):
+            self._shared(entity, r.TendonTerm)
         terms, kinds = [], self._tables.joint_topology["kind"]
-        for entity, actuator, joint, coefficient in listed:
-            row = places["joints"].get(joint)
-            if actuator not in places["actuators"] or row is None or kinds[row] not in (HINGE, SLIDER):
-                raise self._error(entity, "it must tie an Actuator to a HINGE or SLIDER")
-            terms.append((places["actuators"][actuator], row, coefficient))
-        return np.array(sorted(terms), soft.TERM)
+        for actuator, index in places["actuators"].items():
+            self._shared(actuator, r.Actuator, "target")
+            for joint, coefficient in terms_of(self._world, actuator):
+                row = places["joints"].get(joint)
+                if row is None or kinds[row] not in (HINGE, SLIDER):
+                    raise self._error(actuator, "Actuator.target must be a HINGE, a SLIDER, or a Tendon of those")
+                terms.append((index, row, coefficient))
+        return np.array(terms, soft.TERM)
 
-    def _over_worlds(self, name: str) -> np.ndarray:
-        rows = self._rows[name]
-        return np.lib.stride_tricks.as_strided(
-            rows, (self._tables.num_worlds, rows.shape[1]), (rows.strides[0] * (len(rows) > 1), rows.strides[1])
-        )
-
-    def _copy(self, source: Source, publish: bool = True) -> None:
+    def _copy(self, source: Source) -> None:
         tables, name = self._tables, FIELDS[source.cls].table
         for field, worlds, values in source.changes(self._error):
-            if len(self._rows[name]) == 1 and (len(worlds) < tables.num_worlds or (values != values[0]).any()):
-                wide = np.repeat(np.pad(self._rows[name], ((0, 0), (0, 1)), "edge"), tables.num_worlds, axis=0)
-                self._rows[name] = wide[:, :-1]  # never contiguous, so compiled code sees the type that it saw before
-                if publish and tables.soft is not None:
-                    tables.soft = tables.soft._replace(**{name: self._over_worlds(name)})  # type: ignore[arg-type]
-                    tables.revision += 1
-            count = len(self._rows[name])
-            source.write(self._rows[name], field, worlds[:count], values[:count])
+            assert tables.soft is not None
+            table = getattr(tables.soft, name)
+            if is_shared(table) and len(worlds) == len(table) and (values == values[0]).all():
+                worlds, values = worlds[:1], values[:1]
+            elif is_shared(table):
+                table = expanded(table)
+                tables.soft = tables.soft._replace(**{name: table})
+                tables.revision += 1
+            source.write(table, field, worlds, values)
             tables.model_revision += 1
 
     def _refuse_bounces(self) -> None:
         """A collider's default restitution asks for nothing."""
         shapes = self._tables.shapes
-        shapes = shapes if shapes.strides[0] else shapes[:1]
+        shapes = shapes[:1] if is_shared(shapes) else shapes
         bounces = shapes["restitution"]
         if bounces.any():
             asked = (bounces > 0) & (bounces != Collider3D.restitution) & (shapes["kind"] != NO_SHAPE)
@@ -255,7 +255,7 @@ class SoftModel:
     def _ask_for_accelerations(self) -> None:
         world = self._world
         kinds = {first_world(world, each, r.RobotSensor).sensor_type for each in entities_with(world, r.RobotSensor)}
-        self._engine.wants_accelerations = not kinds.isdisjoint(_NEED_ACCELERATIONS)
+        self._engine.wants_accelerations = not kinds.isdisjoint(r.ACCELERATION_SENSORS)
 
 
 def _numbers(entities: list[int]) -> dict[int, int]:

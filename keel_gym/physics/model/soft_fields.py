@@ -63,7 +63,7 @@ FIELDS: dict[type, Mapping] = {
         | _into("bias", "bias bias_length bias_velocity", FINITE)
         | _into("control_range", "control_lower control_upper", ANY)
         | _into("force_range", "force_lower force_upper", ANY)
-        | {"joint": None},
+        | {"target": None},
     ),
     r.ContactPair: Mapping(
         "pairs", _CONTACT | _into("friction", _PAIR_FRICTIONS, NOT_NEGATIVE) | {"a": None, "b": None}
@@ -77,7 +77,7 @@ def _view(table: np.ndarray, target: Target) -> np.ndarray:
 
 def blank_table(name: str, dtype: np.dtype, rows: int) -> np.ndarray:
     """One world's rows, with the components' defaults."""
-    table = np.zeros((1, rows), dtype)
+    table = np.zeros(rows, dtype)
     for cls, mapping in FIELDS.items():
         for field, target in mapping.targets.items() if mapping.table == name else ():
             if target:
@@ -97,16 +97,15 @@ class Source:
         self.places = np.array([places[entities[row]] for row in self._rows], np.int64)
         self._seen: dict[str, np.ndarray] = {}
         self._revision = column.revision
-        self.everything = True  # whether fields that no write named may have changed
 
     def was_written(self) -> bool:
-        column = self._column
-        self.everything = column.lent or column.written is None
-        return column.lent or column.revision != self._revision
+        return self._column.lent or self._column.revision != self._revision
 
     def changes(self, error: Callable[[int, str, int], Exception]) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         """Each field that changed, the worlds where it did, and its checked values there."""
-        for field in self._targets if self.everything else sorted(self._column.written or ()):
+        column = self._column
+        named = column.written is not None and not column.lent and len(self._seen) == len(self._targets)
+        for field in sorted(column.written or ()) if named else self._targets:
             values, seen = self._column.fields[field][:, : len(self._entities)], self._seen.get(field)
             if seen is not None and (values == seen).all():
                 continue
@@ -127,6 +126,7 @@ class Source:
                 self._seen[field] = values.copy()
             if target:
                 yield field, worlds, changed
+        self._revision = column.revision
 
     def write(self, table: np.ndarray, field: str, worlds: np.ndarray, values: np.ndarray) -> None:
         target = self._targets[field]
