@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keel_gym.adapters.common import RENDER_MODES, BatchAccess, as_rows
+from keel_gym.adapters.common import RENDER_MODES, BatchAccess, only_row
 from keel_gym.adapters.teams import JointVectorEnv, joint_state, seen_by, state_space
 from keel_gym.core.observing import take
 from keel_gym.core.registry import find_task
@@ -85,7 +85,7 @@ class KeelParallelEnv(BatchAccess, ParallelEnv):
         return value if self.task.agents else {_ONLY_AGENT: value}
 
     def _infos(self, info: dict[str, Any]) -> dict[str, Any]:
-        return {agent: as_rows(seen_by(agent, info), 1)[0] if info else {} for agent in self.agents}
+        return {agent: only_row(seen_by(agent, info)) for agent in self.agents}
 
 
 class KeelParallelVectorEnv:

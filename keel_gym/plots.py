@@ -33,6 +33,8 @@ def learning_curve(title: str, columns: list[str], rows: list[list[float]]) -> A
     for each, name, heading in zip(axes, ("return", second), ("episode return", f"episode {second}")):
         each.plot(table["steps"], table[name])
         each.set(title=heading, xlabel="steps")
+    for each in axes:
+        each.xaxis.set_major_formatter(require("matplotlib.ticker", "Plotting", "notebook").EngFormatter(sep=""))
     if second == "success":
         axes[1].set_ylim(-0.02, 1.02)
     if len(terms) > 1:

@@ -4,11 +4,6 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 scripts/setup.sh train
 
-engine=pybullet
-if ! .venv/bin/python -c 'import pybullet' 2>/dev/null; then
-    echo "pybullet is not installed here, so this uses the simd engine" >&2
-    engine=simd
-fi
-run="$(.venv/bin/keel-gym train keel/FallingSphere-v0 --engine "$engine" "$@")"
+run="$(.venv/bin/keel-gym train keel/FallingSphere-v0 "$@")"
 .venv/bin/keel-gym eval "$run"
 echo "The model, its log and its learning curve are in $run"

@@ -28,6 +28,14 @@ def as_rows(tree: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
     return [dict(zip(tree, row)) for row in zip(*columns)] if columns else [{} for _ in range(count)]
 
 
+def only_row(tree: Mapping[str, Any]) -> dict[str, Any]:
+    """`as_rows` for one world, where its lists would cost a tenth of the step."""
+    return {
+        key: only_row(each) if type(each) is dict else each.item() if each.ndim == 1 else each[0]
+        for key, each in tree.items()
+    }
+
+
 class BatchAccess:
     """Mixed into each adapter."""
 

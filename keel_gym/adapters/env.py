@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
-from keel_gym.adapters.common import RENDER_MODES, BatchAccess, as_rows
+from keel_gym.adapters.common import RENDER_MODES, BatchAccess, only_row
 from keel_gym.core.observing import take
 from keel_gym.core.snapshot import Snapshot
 
@@ -32,12 +32,11 @@ class KeelEnv(BatchAccess, gymnasium.Env):
         super().reset(seed=None if seed is None else int(seed))
         if self.render_mode == "human":
             self._show()
-        return take(observation, 0), as_rows(info, 1)[0]
+        return take(observation, 0), only_row(info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info, _, summary, _, _ = self.batch.step(action, True)
-        if info or summary:
-            info = as_rows(info | summary, 1)[0]
+        info = only_row(info | summary)
         if self.render_mode == "human":
             self._show()
         return take(observation, 0), self._rewards(reward).item(), terminated.item(), truncated.item(), info

@@ -9,6 +9,7 @@ import numpy as np
 from keel_gym.files import atomic_path
 
 _COUNTS = ["steps", "seconds", "episodes"]
+_STRAGGLERS = 0.02  # the most that a success rate can be off by, for the sake of an earlier start
 
 
 class EpisodeLog:
@@ -33,8 +34,8 @@ class EpisodeLog:
 
     @property
     def complete(self) -> bool:
-        """Whether every env has finished an episode. Until then, only the short ones are known."""
-        return not np.isnan(self._latest[:, 0]).any()
+        """Whether nearly every env has finished an episode. Until then, only the short ones are known."""
+        return bool(np.isnan(self._latest[:, 0]).mean() <= _STRAGGLERS)
 
     def record(self, ended: list[int], infos: list[dict[str, Any]]) -> None:
         for env in ended:
