@@ -126,6 +126,14 @@ def test_a_mesh_has_two_sides_and_a_height_field_is_solid():
         assert np.allclose(points.normal, [(0, side, 0)]) and np.allclose(points.separation, [separation])
 
 
+def test_a_hull_rests_on_a_mesh_wherever_its_own_origin_is():
+    raised = mesh(make_mesh(np.array(list(itertools.product((-0.1, 0.1), repeat=3))) + (0, 0.5, 0), None, None))
+    rig = Rig([FINE[1], raised], static=1, meshes=MESHES)
+    rig.position[:, 1], rig.rotation[:, 1] = (0.01, -0.4, 0.02), Rotation.from_rotvec((2e-4, 0.3, 0)).as_matrix()
+    points = rig.collide()[0]
+    assert np.ptp(points.position, axis=0)[::2].min() > 0.2 and np.allclose(points.normal, (0, 1, 0), atol=1e-3)
+
+
 def test_a_cube_is_as_deep_as_a_hull_as_it_is_as_a_box():
     rigs = [Rig([box(0.1, 0.2, 0.05), cube], static=1, meshes=MESHES) for cube in (CUBE, box(0.1, 0.1, 0.1))]
     for seed in range(30):

@@ -157,24 +157,10 @@ def _second_side(beyond: Vec, axis: Vec) -> Real:
     return where(abs(net) == faces, 0.0, where(faces == 2.0, from_edge, from_corner))
 
 
-@Stage
-def capsule_box(place: int) -> int:
-    """Spheres at the core's nearest point, and at the ends of the stretch of it that lies over the box."""
-    work = work_at(place)
-    capsule, box, mask = work.shapes[work.first], work.shapes[work.second], from_bits(work.lanes)
-    half, axis = box.size, into_frame(box.axes, capsule.axes[1])
-    center, reach = into_frame(box.axes, sub(sub(capsule.center, work.shift), box.center)), scale(axis, capsule.size[1])
-    clearance = sub(sub(magnitudes(center), magnitudes(reach)), half)
-    clear = most(most(clearance[0], clearance[1]), clearance[2])
-    mask &= clear - capsule.radius <= work.margin
-    work.distance = splat(0.0)
-    if not bits(mask):
-        return 0
-    lift, way = splat(0.0), nothing()
-    if bits(mask & (clear <= 0.0)):  # a core that enters the box is lifted out, and its points are put back
-        depth, way = _segment_depth(center, axis, capsule.size[1], half)
-        lift = where(depth >= 0.0, depth + capsule.radius, 0.0)
-    center = add_scaled(center, way, lift)
+@inline
+def _places(work: Record, mask: Mask, center: Vec, axis: Vec) -> tuple[Vec, tuple[Mask, Mask, Mask]]:
+    """Three places along a core that is clear of the box, from -1 to 1, and the lanes in which each is a point."""
+    half, reach = work.shapes[work.second].size, scale(axis, work.shapes[work.first].size[1])
     middle = _nearest_to_box(center, reach, half)
     nearest = add_scaled(center, reach, middle)
     outside = _outside(nearest, half)
@@ -199,6 +185,36 @@ def capsule_box(place: int) -> int:
             mask & inner,
             mask & ((high > low + 1e-3) | (middle >= 0.0)),
         )
+    return (low, middle, high), wanted
+
+
+@Stage
+def capsule_box(place: int) -> int:
+    """Spheres at the core's nearest point, and at the ends of the stretch of it that lies over the box."""
+    work = work_at(place)
+    capsule, box, mask = work.shapes[work.first], work.shapes[work.second], from_bits(work.lanes)
+    half, axis = box.size, into_frame(box.axes, capsule.axes[1])
+    center, reach = into_frame(box.axes, sub(sub(capsule.center, work.shift), box.center)), scale(axis, capsule.size[1])
+    clearance = sub(sub(magnitudes(center), magnitudes(reach)), half)
+    clear = most(most(clearance[0], clearance[1]), clearance[2])
+    mask &= clear - capsule.radius <= work.margin
+    work.distance = splat(0.0)
+    if not bits(mask):
+        return 0
+    lift, way = splat(0.0), nothing()
+    if bits(mask & (clear <= 0.0)):  # a core that enters the box is lifted out, and its points are put back
+        depth, way = _segment_depth(center, axis, capsule.size[1], half)
+        lift = where(depth >= 0.0, depth + capsule.radius, 0.0)
+    center = add_scaled(center, way, lift)
+    # Wholly over one face, a capsule simply touches at its ends.
+    room = sub(half, add(magnitudes(center), magnitudes(reach)))
+    across = where(room[0] > 0.0, 1.0, 0.0) + where(room[1] > 0.0, 1.0, 0.0) + where(room[2] > 0.0, 1.0, 0.0)
+    over_face = mask & (across == 2.0) & (clear > 0.0)
+    low, middle, high, wanted = splat(-1.0), splat(0.0), splat(1.0), (mask, from_bits(0), mask)
+    if bits(mask & ~over_face):
+        (low, middle, high), wanted = _places(work, mask & ~over_face, center, axis)
+        low, high = where(over_face, -1.0, low), where(over_face, 1.0, high)
+        wanted = wanted[0] | over_face, wanted[1], wanted[2] | over_face
     work.distance = where(mask, FAR, 0.0)
     for feature in range(3):
         if bits(wanted[feature]):

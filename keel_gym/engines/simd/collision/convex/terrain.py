@@ -95,10 +95,9 @@ def _weights_at(space: Record, point: Vec, rise: float) -> Vec:
 
 
 @inline
-def _is_exposed(space: Record, own: int) -> bool:
+def _is_exposed(space: Record, own: int, weights: Vec) -> bool:
     """Whether the nearest points' normal is one of the whole surface."""
     p, q, r = space.a.axes
-    weights = _weights_at(space, space.on_a, 0.0 if space.a.form == HEIGHT_FIELD else 1.0)  # a wall is its top edge
     on_p, on_q, on_r = weights[0] > 1e-6, weights[1] > 1e-6, weights[2] > 1e-6
     if on_p and on_q and on_r:
         return True
@@ -108,29 +107,38 @@ def _is_exposed(space: Record, own: int) -> bool:
         if index != own and (start == u or start == v or start == w) and (end == u or end == v or end == w):
             for corner in corners:
                 arm = sub(corner, start)
-                if corner != end and dot(arm, space.normal) > 1e-4 * length(arm):
+                rise = dot(arm, space.normal)
+                if rise > 0.0 and rise * rise > 1e-8 * dot(arm, arm) and corner != end:
                     return False
     return True
 
 
 @inline
-def _find_nearest(space: Record, outward: Vec) -> None:
+def _find_nearest(space: Record, outward: Vec) -> Vec:
+    """Returns the barycentric coordinates of the triangle's nearest point. A prism's wall counts as its top edge."""
     p, q, r = space.a.axes
     center = space.b.center
     if space.b.form == SPHERE and dot(sub(center, p), outward) > 1e-6 * space.thickness:
-        space.on_a = blend(p, q, r, nearest_weights(sub(p, center), sub(q, center), sub(r, center)))
+        weights = _weights_at(space, center, 1.0)
+        space.on_a = blend(p, q, r, weights)
         space.distance = length(sub(center, space.on_a))
         space.normal = scale(sub(center, space.on_a), 1.0 / space.distance)
-    else:
-        run(space.find_nearest, address(space))
+        return weights
+    run(space.find_nearest, address(space))
+    return _weights_at(space, space.on_a, 0.0 if space.a.form == HEIGHT_FIELD else 1.0)
 
 
 @inline
-def _outward(space: Record) -> Vec:
-    """The triangle's normal: up for a height field, and else to the side that b is on."""
-    normal = triangle_normal(space.a.axes)
-    side = normal[1] if space.a.form == HEIGHT_FIELD else dot(normal, sub(space.b.center, space.a.axes[0]))
-    return scale(normal, -1.0) if side < 0.0 else normal
+def _facing_plane(space: Record) -> tuple[Vec, float]:
+    """The triangle's normal, and b's separation from its plane. A mesh faces the side that b is more on."""
+    normal, corner = triangle_normal(space.a.axes), space.a.axes[0]
+    normal = scale(normal, -1.0) if normal[1] < 0.0 else normal
+    height = _lowest(space, normal) - dot(corner, normal)
+    if height < 0.0 and space.a.form != HEIGHT_FIELD:
+        depth = _lowest(space, scale(normal, -1.0)) + dot(corner, normal)
+        if depth > height:
+            normal, height = scale(normal, -1.0), depth
+    return normal, height - space.b.radius
 
 
 @inline
@@ -159,19 +167,19 @@ def _touch_triangle(space: Record, index: int) -> None:
     """Under the rigid law each triangle has its own time of impact, since b may rest on one as it flies at another."""
     a, b, center, start, time = space.a, space.b, space.b.center, space.touch_count, 0.0
     a.axes = p, q, r = space.near[index]
-    a.center, outward = scale(add(add(p, q), r), 1.0 / 3.0), _outward(space)
-    plane_separation = _lowest(space, outward) - dot(p, outward) - b.radius
+    a.center = scale(add(add(p, q), r), 1.0 / 3.0)
+    outward, plane_separation = _facing_plane(space)
     if not plane_separation <= space.margin:
         return
     for advance in range(ADVANCES + 1):
-        _find_nearest(space, outward)
+        weights = _find_nearest(space, outward)
         separation, closing = space.distance - b.radius, -dot(space.travel, space.normal)
         if advance == ADVANCES or not ARRIVED * SKIN * space.thickness < separation < closing * (1.0 - time):
             break
         time += separation / closing
         b.center = add_scaled(center, space.travel, time)
     if separation <= space.margin and (time == 0.0 or closing > 0.0):  # else it has gone by
-        if not _is_exposed(space, index):
+        if not _is_exposed(space, index, weights):
             if not (space.soft and a.form == HEIGHT_FIELD and dot(space.normal, outward) > 0.1):
                 _touch_face_alone(space, outward)
             elif separation - space.margin < _FAINT * (plane_separation - space.margin):
