@@ -74,6 +74,20 @@ def test_against_an_opponent_the_rows_are_one_team_of_each_world():
         envs.step(np.zeros((8, 1)))
 
 
+def test_a_diverged_world_ends_for_all_its_agents_and_nobody_wins():
+    class Unstable(Race):
+        def act(self, world, action):
+            world.physics.apply_force("red1", 1e12 * ((world.indices == 1) & (world.steps == 2)), 0.0)
+
+    envs, speeds = keel.sb3.make_vec_env(Unstable, 2), np.array([[1.0], [0.0]] * 4)
+    envs.reset()
+    envs.step(speeds)
+    with pytest.warns(RuntimeWarning, match="red1"):
+        _, _, dones, infos = envs.step(speeds)
+    assert dones.tolist() == [False] * 4 + [True] * 4
+    assert [(info["diverged"], info["is_success"]) for info in infos[4:]] == [(True, False)] * 4
+
+
 def test_one_policy_is_judged_against_another():
     result = keel.evaluate(Race, at(1.0), 103, opponent=at(0.25))
     assert [result[name] for name in ("win_rate", "loss_rate", "draw_rate", "mean_return")] == [1, 0, 0, 3]

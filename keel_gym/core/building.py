@@ -125,7 +125,7 @@ def choose_engine(task: Task, physics: type[Physics], asked: str | None) -> str:
 @functools.cache
 def _say_that_simd_stands_in() -> None:
     warnings.warn(
-        'pybullet is not installed, so 3D tasks run on simd; pass engine="simd" to silence this', stacklevel=2
+        'pybullet is not installed, so built-in 3D tasks run on simd; pass engine="simd" to silence this', stacklevel=2
     )
 
 
