@@ -17,6 +17,7 @@ from keel_gym.errors import require
 MAX_WORLDS = 30
 UNLIMITED = 1e12
 MAX_FRICTION = 10.0  # pybullet would cap a pair's here
+_CONVERGED = 1e-6  # the change in speed at which an island's solver stops
 BYTES = 31 * 2**20
 
 End = tuple[int, int]
@@ -58,7 +59,7 @@ class Client:
             raise RuntimeError("pybullet has no client left; close some envs")
         bullet.setGravity(*gravity, self.id)
         bullet.setPhysicsEngineParameter(
-            deterministicOverlappingPairs=1, minimumSolverIslandSize=0, solverResidualThreshold=1e-16,
+            deterministicOverlappingPairs=1, minimumSolverIslandSize=0, solverResidualThreshold=_CONVERGED**2,
             collisionFilterMode=0, allowedCcdPenetration=0.0,
             # Pushing bodies apart must not add to their bounce, and doing it fast would sway a stack.
             useSplitImpulse=1, splitImpulsePenetrationThreshold=0, contactERP=0.01,

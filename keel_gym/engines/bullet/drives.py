@@ -14,17 +14,51 @@ built from those, so that it is solved together with the contacts:
 import math
 from typing import Any
 
+import numpy as np
+
+from keel_gym.compiled.jit import Array, bind, kernel
 from keel_gym.compiled.vectors import IDENTITY, ZERO
 from keel_gym.engines.bullet import rows
 from keel_gym.engines.bullet.client import UNLIMITED, Client, bullet
 from keel_gym.engines.laws import passive_inertia, stop_at_limits
 from keel_gym.engines.motors import motor_law
-from keel_gym.engines.protocol import MOTOR_OFF, MOTOR_PD, MOTOR_TORQUE
+from keel_gym.engines.protocol import JOINT, MOTOR_OFF, MOTOR_PD, MOTOR_TORQUE
 
 # A passive law gets a flywheel once the substep times its rate passes these: in the model, and in one world alone.
 _FLYWHEEL_FROM, _OWN_FLYWHEEL_FROM = 0.2, 1.0
 _NO_RATIO = 1e-200  # pybullet ignores a gear ratio of 0
 _AXIS = (0.0, 0.0, 1.0)
+
+
+# The rows of a multibody's sheet of numbers, which has a column for each joint. First comes what pybullet is told.
+SPEED, BOUND, TORQUE, SOFT_SPEED, SPRING_TORQUE, POSITION, TARGET, EFFORT, COUNTED, DAMPING, SHEET_ROWS = range(11)
+
+
+@kernel
+def _plan_substep(joints: Array, sheet: Array, substep: float) -> None:
+    """From the positions and targets: what to tell pybullet, and the efforts that are known beforehand.
+
+    The solver finds the others: a rigid motor's where COUNTED is 1, and a PD motor's where DAMPING is above 0.
+    """
+    for number in range(len(joints)):
+        joint, position = joints[number], sheet[POSITION, number]
+        speed, damping, low, high = motor_law(joint, sheet[TARGET, number], position, substep)
+        for row in (SPEED, BOUND, TORQUE, SOFT_SPEED, COUNTED, DAMPING):
+            sheet[row, number] = 0.0
+        sheet[SPRING_TORQUE, number] = -joint.stiffness * (position - joint.rest_length)
+        if damping < math.inf:
+            sheet[SOFT_SPEED, number], sheet[DAMPING, number] = speed, damping
+            continue
+        torque, stalled = 0.0 if low == -high else 0.5 * (low + high), 0.0
+        if low < high:
+            slowest, fastest = (
+                min((joint.lower - position) / substep, 0.0),
+                max((joint.upper - position) / substep, 0.0),
+            )
+            sheet[SPEED, number], stalled = stop_at_limits(speed, slowest, fastest, low, high)
+            sheet[BOUND, number], sheet[COUNTED, number] = min(0.5 * (high - low), UNLIMITED), stalled == 0.0
+        sheet[TORQUE, number] = torque
+        sheet[EFFORT, number] += stalled if stalled else torque
 
 
 def _gear(client: Client, body: int, link: int, other_body: int, other_link: int) -> int:
@@ -95,6 +129,8 @@ class Drives:
         }
         self._settings: Any = None  # these two are as last set, so that nothing is set twice
         self._motors: Any = None
+        self._joints, self._sheet = np.zeros(len(links), JOINT), np.zeros((SHEET_ROWS, len(links)))
+        self._plan_substep = bind(_plan_substep, self._joints, self._sheet)
         self._zeros, self._ones = [0.0] * len(links), [1.0] * len(links)
 
     def remove(self) -> None:
@@ -108,11 +144,12 @@ class Drives:
         if self._rotors:
             self._rotors.set_speeds([velocities[number] for number in self._passive])
 
-    def configure(self, joints: list[Any], substep: float) -> None:
-        """The client must have this substep already, since it turns forces into impulses as they are set."""
+    def configure(self, joints: list[Any], table: np.ndarray, substep: float) -> None:
+        """`table` has the same joints as rows. The client must have this substep already, since it turns forces into
+        impulses as they are set."""
         if self._settings == (joints, substep):
             return
-        self._settings, self._joints, self._substep, client = (joints, substep), joints, substep, self.client
+        self._settings, self._joints[:], self._substep, client = (joints, substep), table, substep, self.client
         for number, (link, joint) in enumerate(zip(self.links, joints)):
             client.change(self.body, link, jointDamping=0.0 if number in self._passive else joint.damping)
         for wheel, number in enumerate(self._passive):
@@ -127,19 +164,20 @@ class Drives:
             client.set_gear(
                 gear, -joints[number].mimic_ratio or _NO_RATIO, UNLIMITED, relativePositionTarget=offset, erp=1.0
             )
-        self._powered = [(number, joint) for number, joint in enumerate(joints) if joint.motor != MOTOR_OFF]
+        powered = [joint for joint in joints if joint.motor != MOTOR_OFF]
         self._sprung = [number for number, joint in enumerate(joints) if joint.stiffness > 0.0]
         self._limits = [(joint.lower, joint.upper) for joint in joints]
         # Plain torques are the same in every substep, and their efforts are known.
         self._steady = not self._sprung and all(
-            joint.motor == MOTOR_TORQUE and joint.max_speed == math.inf for _, joint in self._powered
+            joint.motor == MOTOR_TORQUE and joint.max_speed == math.inf for joint in powered
         )
 
     def start(self, table: Any, offsets: list[int]) -> None:
         """Begin a tick, from the joint states' bytes and the offsets of our rows."""
         self._table, self._offsets = table, offsets
         self._states = [rows.read_coordinates(table, offset) for offset in offsets]
-        self._targets, self._efforts, self._count = [state[2] for state in self._states], self._zeros.copy(), 0
+        self._sheet[TARGET] = self._targets = [state[2] for state in self._states]
+        self._sheet[EFFORT], self._count = 0.0, 0
 
     def before_substep(self, number: int) -> None:
         if not (number and self._steady):
@@ -155,7 +193,7 @@ class Drives:
         self._read()
         table, share = self._table, 1.0 / self._count
         for link, offset, (lower, upper), (position, velocity, _, _), target, effort in zip(
-            self.links, self._offsets, self._limits, self._states, self._targets, self._efforts
+            self.links, self._offsets, self._limits, self._states, self._targets, self._sheet[EFFORT].tolist()
         ):
             if position < lower or position > upper:
                 position = min(max(position, lower), upper)
@@ -164,26 +202,10 @@ class Drives:
 
     def _plan(self) -> None:
         """Set the motors and springs for the substep that follows `_states`."""
-        substep, states, efforts = self._substep, self._states, self._efforts
-        speeds, bounds, torques = self._zeros.copy(), self._zeros.copy(), self._zeros.copy()
-        self._rigid, self._soft = [], {}
-        for number, joint in self._powered:
-            position = states[number][0]
-            speed, damping, low, high = motor_law(joint, self._targets[number], position, substep)
-            if damping < math.inf:
-                self._soft[number] = speed, damping
-            elif low == high:
-                torques[number] = low
-                efforts[number] += low
-            else:
-                slowest, fastest = (joint.lower - position) / substep, (joint.upper - position) / substep
-                speeds[number], stalled = stop_at_limits(speed, min(slowest, 0.0), max(fastest, 0.0), low, high)
-                if low != -high:
-                    torques[number] = 0.5 * (low + high)
-                bounds[number] = min(0.5 * (high - low), UNLIMITED)
-                efforts[number] += stalled or torques[number]
-                if not stalled:
-                    self._rigid.append(number)
+        substep = self._substep
+        self._sheet[POSITION] = [state[0] for state in self._states]
+        self._plan_substep(substep)
+        speeds, bounds, torques, soft_speeds, pulls = self._sheet[:POSITION].tolist()
         if self._motors != (speeds, bounds, substep):  # which also switches off the motor that a joint is born with
             self._motors = speeds, bounds, substep
             bullet.setJointMotorControlArray(
@@ -191,13 +213,12 @@ class Drives:
                 self.client.id,
             )  # fmt: skip
         if self._dampers:
-            self._dampers.set_speeds([self._soft.get(number, (0.0,))[0] for number in self._driven])
+            self._dampers.set_speeds([soft_speeds[number] for number in self._driven])
         if self._sprung:
-            self._pull_springs(torques)
+            self._pull_springs(pulls, torques)
         self._torques, self._pushes = torques, any(torques)
 
-    def _pull_springs(self, torques: list[float]) -> None:
-        pulls = [-joint.stiffness * (state[0] - joint.rest_length) for joint, state in zip(self._joints, self._states)]
+    def _pull_springs(self, pulls: list[float], torques: list[float]) -> None:
         if self._rotors:
             self.client.apply_torques(self._rotors.id, self._rotors.wheels, [pulls[each] for each in self._passive])
         for number in self._sprung:
@@ -207,11 +228,9 @@ class Drives:
         """Take the states after a substep, and what the solver's motors exerted in it."""
         self._states = states = bullet.getJointStates(self.body, self.links, self.client.id)
         self._count += 1
-        for number in self._rigid:
-            self._efforts[number] += states[number][3]
-        if self._soft and self._dampers:
+        sheet, driven = self._sheet, self._driven
+        if not self._steady:
+            sheet[EFFORT] += sheet[COUNTED] * [state[3] for state in states]
+        if self._dampers:
             wheels = bullet.getJointStates(self._dampers.id, self._dampers.wheels, self.client.id)
-            for number, wheel in zip(self._driven, wheels):
-                if number in self._soft:
-                    speed, damping = self._soft[number]
-                    self._efforts[number] += damping * (speed - wheel[1])
+            sheet[EFFORT, driven] += sheet[DAMPING, driven] * (sheet[SOFT_SPEED, driven] - [each[1] for each in wheels])

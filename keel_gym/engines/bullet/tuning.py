@@ -135,7 +135,7 @@ def _motor_passes(forest: Forest, edges: list[Any], joints: list[Any], bodies: d
         if joints[path[-1]].motor in (MOTOR_VELOCITY, MOTOR_POSITION):
             masses = [bodies[each].mass for each in forest.subtree(body) if each in bodies]
             imbalance = max(imbalance, min(max(masses) / masses[0], 30.0))
-    return min(max(round(depth**3 * imbalance**1.5 / 80), 1), _MOST_PASSES)
+    return min(max(round(depth**3 * imbalance**1.75 / 160), 1), _MOST_PASSES)
 
 
 def _chain_substep(forest: Forest, edges: list[Any], joints: list[Any], bodies: dict[int, Any], g: float) -> float:

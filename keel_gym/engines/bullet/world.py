@@ -98,7 +98,9 @@ class BulletWorld:
             for assembly in self.motorised:
                 if self._equip(assembly):
                     assembly.drives.pose([self._joint_state(joint).velocity for _, joint in assembly.drivable])
-                assembly.drives.configure([self.joints[joint] for _, joint in assembly.drivable], substep)
+                own = [joint for _, joint in assembly.drivable]
+                table = self.shard.tables.joints[self.index, own]
+                assembly.drives.configure([self.joints[joint] for joint in own], table, substep)
         for assembly, offsets in zip(self.motorised, self._drive_offsets):
             assembly.drives.start(self.shard.raw.joint_states, offsets)
 
