@@ -163,7 +163,7 @@ class _Row(gymnasium.Env):
 
 def _ignore_advice_on_scale(env: Any) -> None:
     """A task that declares its own Box has chosen its units, as PushT must to match gym-pusht."""
-    if any(actor.raw for actor in env.unwrapped.batch.actors.each):
+    if any(actor.own_units for actor in env.unwrapped.batch.actors.each):
         warnings.filterwarnings("ignore", ".*symmetric and normalized")
 
 

@@ -46,6 +46,7 @@ class Actor:
         self.raw = isinstance(declared, spaces.Space)
         self.space: Any = self._own_space(declared) if self.raw else self._bind(declared)
         self.discrete = not isinstance(self.space, spaces.Box)
+        self.own_units = self.raw or any(effector.bounds for effector, _ in self._effectors)
         self._shape = world.num_worlds, *self.space.shape
         self._given = self.values = np.zeros((world.num_worlds, len(self.names)))
         self.queue = np.zeros((world.num_worlds, delay, len(self.names)))

@@ -47,7 +47,7 @@ class Terrain:
         mesh = add_height_field(world, self.heights, self.size, name)
         shape = Collider3D(ShapeType3D.MESH, mesh_id=mesh, friction=friction, restitution=0.0)
         x, y, z = position
-        body, color = RigidBody3D(body_type=BodyType.STATIC), Color(0.79, 0.81, 0.85, checker=0.5)
+        body, color = RigidBody3D(body_type=BodyType.STATIC), Color(0.78, 0.7, 0.56)
         return world.spawn(Transform3D(x, y, z), body, shape, color, name=name)
 
 
