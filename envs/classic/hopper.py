@@ -21,6 +21,9 @@ class Hopper(Walker2d):
 
     view = {"distance": 3.0}
 
-    def healthy(self, robot: Any) -> np.ndarray:
-        state = np.concatenate([robot.qpos.T[2:], robot.qvel.T])
-        return super().healthy(robot) & within(state, self.healthy_state_range).all(axis=0)
+    def healthy(self, robot: Any, qpos: np.ndarray) -> np.ndarray:
+        healthy, (low, high) = super().healthy(robot, qpos), self.healthy_state_range
+        for values, first in ((qpos, 2), (robot.qvel, 0)):
+            if not low < values.min() <= values.max() < high:  # seldom, and far quicker to ask of all worlds at once
+                healthy &= within(values[:, first:], self.healthy_state_range).all(axis=1)
+        return healthy

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import keel_gym as keel
-from keel_gym.envs.classic.runner import Bounds, Faller, sum_of_squares
+from keel_gym.envs.classic.runner import Bounds, Faller, clipped, columns, sum_of_squares
 
 
 @dataclass(frozen=True)
@@ -28,22 +28,17 @@ class Humanoid(Faller):
 
     terms = ("forward", "ctrl", "contact", "survive")
 
-    def place(self, robot: Any) -> dict[str, np.ndarray]:
-        center = robot.subtree_com[:, 0]
-        return {"x": center[:, 0], "y": center[:, 1]}
+    def place(self, robot: Any, qpos: np.ndarray | None = None) -> np.ndarray:
+        return robot.com
 
-    def judge(self, robot: Any) -> dict[str, Any]:
-        cost = self.contact_cost_weight * sum_of_squares(robot.cfrc_ext)
-        return super().judge(robot) | {"contact": -cost.clip(*self.contact_cost_range)}
+    def judge(self, robot: Any, qpos: np.ndarray, stride: np.ndarray) -> None:
+        super().judge(robot, qpos, stride)
+        stride["contact"] = -clipped(self.contact_cost_weight * sum_of_squares(robot.cfrc_ext), self.contact_cost_range)
 
-    def state(self, world: keel.TaskWorld) -> np.ndarray:
-        robot = world.robot("robot")
-        parts = [robot.qpos[:, 2 * bool(self.exclude_current_positions_from_observation) :], robot.qvel]
-        for name, first in (("cinert", 1), ("cvel", 1), ("qfrc_actuator", 6), ("cfrc_ext", 1)):
-            if getattr(self, f"include_{name}_in_observation"):
-                parts.append(getattr(robot, name)[:, first:].reshape(world.num_worlds, -1))
-        return np.concatenate(parts, axis=1)
+    def more_observations(self) -> list[keel.Computed]:
+        firsts = {"cinert": 1, "cvel": 1, "qfrc_actuator": 6, "cfrc_ext": 1}
+        return [columns(*each) for each in firsts.items() if getattr(self, f"include_{each[0]}_in_observation")]
 
     def info(self, world: keel.TaskWorld) -> dict[str, Any]:
-        robot = world.robot("robot")
+        robot = world.robot()
         return super().info(world) | {"tendon_length": robot.ten_length, "tendon_velocity": robot.ten_velocity}

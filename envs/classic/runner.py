@@ -28,8 +28,33 @@ class Stride:
     ctrl: float = 0.0
     contact: float = 0.0
     survive: float = 0.0
-    fell: bool = False
+    healthy: float = 1.0
     rest_height: float = 0.0
+
+
+def stride_of(world: keel.TaskWorld) -> np.ndarray:
+    """A view, which can be written where every world is selected."""
+    [(rows,)] = world.query(Stride)
+    return rows[:, 0]
+
+
+def columns(name: str, first: int = 0, bounds: Bounds | None = None) -> keel.Computed:
+    """An observation of one of the robot's arrays, from some entry on, and perhaps clipped."""
+
+    def read(world: keel.TaskWorld) -> np.ndarray:
+        values = getattr(world.robot(), name)
+        return flat((clipped(values, bounds) if bounds else values)[:, first:])
+
+    read.__name__ = name
+    return keel.Computed(read, bounds=(-math.inf, math.inf))
+
+
+def flat(values: np.ndarray) -> np.ndarray:
+    return values if values.ndim == 2 else values.reshape(len(values), values.shape[1] * values.shape[2])
+
+
+def clipped(values: np.ndarray, bounds: Bounds) -> np.ndarray:
+    return np.minimum(np.maximum(values, bounds[0]), bounds[1])
 
 
 def within(values: np.ndarray, bounds: Bounds) -> np.ndarray:
@@ -37,8 +62,7 @@ def within(values: np.ndarray, bounds: Bounds) -> np.ndarray:
 
 
 def sum_of_squares(values: np.ndarray) -> np.ndarray:
-    rows = values.reshape(len(values), math.prod(values.shape[1:]))
-    return np.einsum("wi,wi->w", rows, rows)
+    return np.einsum("wi,wi->w", flat(values), flat(values))
 
 
 @dataclass(frozen=True)
@@ -56,10 +80,11 @@ class Runner(keel.Task):
     max_steps = 1000
     observation_dtype = np.float64
     actions = keel.Actuators(raw=True)
-    observations = keel.Computed("state", bounds=(-math.inf, math.inf))
 
+    axes: ClassVar[str] = "x"  # along which it is free to go anywhere
     terms: ClassVar[tuple[str, ...]] = ("forward", "ctrl", "survive")
     normal_velocity_noise: ClassVar[bool] = False
+    observed_velocities: ClassVar[Bounds | None] = None
     view: ClassVar[dict[str, Any]] = {}
 
     @property
@@ -71,6 +96,14 @@ class Runner(keel.Task):
         eye = x - back * math.cos(turn), z + up, back * math.sin(turn) - y
         return keel.Camera3D(eye, (x, z, -y), follow="robot/torso")
 
+    @property
+    def observations(self) -> list[keel.Computed]:
+        skipped = len(self.axes) if self.exclude_current_positions_from_observation else 0
+        return [columns("qpos", skipped), columns("qvel", bounds=self.observed_velocities), *self.more_observations()]
+
+    def more_observations(self) -> list[keel.Computed]:
+        return []
+
     def setup(self, world: keel.TaskWorld) -> None:
         own = str(self.xml_file).startswith((".", "~"))
         folder = Path() if own else Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
@@ -78,36 +111,38 @@ class Runner(keel.Task):
         world.spawn(Stride(), name="stride")
 
     def reset(self, world: keel.TaskWorld, rng: keel.Rng) -> None:
-        robot, scale = world.robot("robot"), self.reset_noise_scale
-        qpos, dofs = robot.qpos, robot.qvel.shape[1]
-        qvel = rng.normal(0.0, scale, dofs) if self.normal_velocity_noise else rng.uniform(-scale, scale, dofs)
-        robot.set(qpos=qpos + rng.uniform(-scale, scale, qpos.shape[1]), qvel=qvel)
+        robot, scale = world.robot(), self.reset_noise_scale
+        qvel = rng.normal(0.0, scale, robot.nv) if self.normal_velocity_noise else rng.uniform(-scale, scale, robot.nv)
+        robot.set(qpos=robot.qpos + rng.uniform(-scale, scale, robot.nq), qvel=qvel)
 
-    def place(self, robot: Any) -> dict[str, np.ndarray]:
-        """The x, and perhaps the y, whose rates count."""
-        return {"x": robot.qpos[:, 0]}
+    def place(self, robot: Any, qpos: np.ndarray | None = None) -> np.ndarray:
+        """Its columns start with the x, and perhaps the y, whose rates count."""
+        return robot.qpos if qpos is None else qpos
 
-    def judge(self, robot: Any) -> dict[str, Any]:
-        """The fields of `Stride` that are the task's own."""
-        return {}
+    def judge(self, robot: Any, qpos: np.ndarray, stride: np.ndarray) -> None:
+        """Fill the fields that are the task's own."""
 
     def act(self, world: keel.TaskWorld, action: np.ndarray) -> None:
-        world.set(
-            "stride", Stride, ctrl=-self.ctrl_cost_weight * sum_of_squares(action), **self.place(world.robot("robot"))
-        )
+        stride, place = stride_of(world), self.place(world.robot())
+        stride["ctrl"] = -self.ctrl_cost_weight * sum_of_squares(action)
+        for column, axis in enumerate(self.axes):
+            stride[axis] = place[:, column]
 
     def update(self, world: keel.TaskWorld) -> None:
-        robot, before, seconds = world.robot("robot"), world.get("stride", Stride), self.frame_skip * self.dt
-        rates = {f"{axis}_velocity": (now - before[axis]) / seconds for axis, now in self.place(robot).items()}
-        forward = self.forward_reward_weight * rates["x_velocity"]
-        world.set("stride", Stride, forward=forward, **rates, **self.judge(robot))
+        robot, stride = world.robot(), stride_of(world)
+        qpos = robot.qpos
+        place = self.place(robot, qpos)
+        for column, axis in enumerate(self.axes):
+            stride[f"{axis}_velocity"] = (place[:, column] - stride[axis]) / (self.frame_skip * self.dt)
+        stride["forward"] = self.forward_reward_weight * stride["x_velocity"]
+        self.judge(robot, qpos, stride)
 
     def reward(self, world: keel.TaskWorld) -> dict[str, Any]:
-        stride = world.get("stride", Stride)
+        stride = stride_of(world)
         return {term: stride[term] for term in self.terms}
 
     def info(self, world: keel.TaskWorld) -> dict[str, Any]:
-        stride, qpos = world.get("stride", Stride), world.robot("robot").qpos
+        stride, qpos = stride_of(world), world.robot().qpos
         info = {"x_position": qpos[:, 0], "x_velocity": stride["x_velocity"], **self.more_info(qpos, stride)}
         return info | {f"reward_{term}": stride[term] for term in self.terms}
 
@@ -123,15 +158,17 @@ class Faller(Runner):
     terminate_when_unhealthy: bool = True
     healthy_z_range: Bounds = (0.0, math.inf)
 
-    def healthy(self, robot: Any) -> np.ndarray:
-        return within(robot.qpos[:, 2], self.healthy_z_range)
+    axes = "xy"
 
-    def judge(self, robot: Any) -> dict[str, Any]:
-        healthy = self.healthy(robot)
-        return {"survive": healthy * float(self.healthy_reward), "fell": ~healthy}
+    def healthy(self, robot: Any, qpos: np.ndarray) -> np.ndarray:
+        return within(qpos[:, 2], self.healthy_z_range)
+
+    def judge(self, robot: Any, qpos: np.ndarray, stride: np.ndarray) -> None:
+        stride["healthy"] = self.healthy(robot, qpos)
+        stride["survive"] = self.healthy_reward * stride["healthy"]
 
     def terminated(self, world: keel.TaskWorld) -> Any:
-        return world.get("stride", Stride)["fell"] if self.terminate_when_unhealthy else False
+        return stride_of(world)["healthy"] == 0.0 if self.terminate_when_unhealthy else False
 
     def more_info(self, qpos: np.ndarray, stride: np.ndarray) -> dict[str, Any]:
         distance = np.hypot(qpos[:, 0], qpos[:, 1])

@@ -20,17 +20,17 @@ class Walker2d(Faller):
     healthy_z_range: Bounds = (0.8, 2.0)
     healthy_angle_range: Bounds = (-1.0, 1.0)
 
-    def reset(self, world: keel.TaskWorld, rng: keel.Rng) -> None:
-        world.set("stride", Stride, rest_height=world.robot("robot").qpos[:, 1])
-        super().reset(world, rng)
+    axes = "x"
+    observed_velocities = (-10.0, 10.0)
 
-    def healthy(self, robot: Any) -> np.ndarray:
-        qpos = robot.qpos
+    def setup(self, world: keel.TaskWorld) -> None:
+        super().setup(world)
+        world.flush()
+        height = sorted(world.query(keel.Joint3D).entities())[1]
+        world.set("stride", Stride, rest_height=world.get(height, keel.Joint3D)["position"])
+
+    def healthy(self, robot: Any, qpos: np.ndarray) -> np.ndarray:
         return within(qpos[:, 1], self.healthy_z_range) & within(qpos[:, 2], self.healthy_angle_range)
-
-    def state(self, world: keel.TaskWorld) -> np.ndarray:
-        robot, first = world.robot("robot"), int(self.exclude_current_positions_from_observation)
-        return np.concatenate([robot.qpos[:, first:], np.minimum(np.maximum(robot.qvel, -10.0), 10.0)], axis=1)
 
     def more_info(self, qpos: np.ndarray, stride: np.ndarray) -> dict[str, Any]:
         return {"z_distance_from_origin": qpos[:, 1] - stride["rest_height"]}

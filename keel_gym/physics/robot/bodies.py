@@ -46,11 +46,11 @@ def read_bodies(
     bodies: Array, frame: Array, motion: Array, frames: Array, masses: Array, field: int, worlds: Array, out: Array,
     thread: int, start: int, stop: int,
 ) -> int:  # fmt: skip
-    """Each row of `out` starts as zeros, and gets every body's `field` in turn."""
+    """Each row of `out` starts as zeros, and gets each body's `field` in turn, for as many as it has room."""
     origin, axes = frame_of(frame)
     for row in range(start, stop):
         world, center = worlds[row], ZERO
-        for index in range(len(bodies)):
+        for index in range(out.shape[1] // WIDTHS[field]):
             slot, at = bodies[index].slot, index * WIDTHS[field]
             if field == SUBTREE_COM or field == SUBTREE_LINVEL:
                 center = _center(bodies, index, motion, masses, world, field == SUBTREE_LINVEL)

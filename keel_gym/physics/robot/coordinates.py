@@ -69,11 +69,16 @@ def _at_rest(joint: Record, child: Record) -> Quat:
 @job
 def read_coordinates(
     coordinates: Array, frame: Array, motion: Array, frames: Array, joints: Array, states: Array,
-    rates: bool, worlds: Array, out: Array, thread: int, start: int, stop: int,
+    scalars: Array, rates: bool, worlds: Array, out: Array, thread: int, start: int, stop: int,
 ) -> int:  # fmt: skip
+    """`coordinates` has the free and ball joints. `scalars` has the others' rows and columns, in a tighter loop."""
     origin, axes = frame_of(frame)
     for index in range(start, stop):
         world = worlds[index]
+        own, row = states[world], out[index]
+        for joint in range(len(scalars)):
+            state = own[scalars[joint, 0]]
+            row[scalars[joint, 1]] = state.velocity if rates else state.position
         for each in coordinates:
             if each.kind == FREE:
                 body = motion[world, each.slot]
@@ -84,17 +89,13 @@ def read_coordinates(
                 else:
                     rotation = scalar_first(compose(inverse(axes), orientation))
                     put_at(out, index, each.qpos, unrotate(axes, sub(position, origin)) + rotation)
-            elif each.kind == BALL:
+            else:
                 state, rest = states[world, each.row], _at_rest(joints[world, each.row], frames[world, each.slot])
                 orientation = compose(quat(state.rotation), rest)
                 if rates:
                     put_at(out, index, each.dof, unrotate(orientation, vec(state.angular_velocity)))
                 else:
                     put_at(out, index, each.qpos, scalar_first(compose(inverse(rest), orientation)))
-            elif rates:
-                out[index, each.dof] = states[world, each.row].velocity
-            else:
-                out[index, each.qpos] = states[world, each.row].position
     return 0
 
 

@@ -57,28 +57,29 @@ class Readers(dict[Any, Any]):
 
     def coordinates(self, rates: bool, mocap: bool = False) -> Reader:
         width = 7 * len(self.layout.mocap) if mocap else self.layout.nv if rates else self.layout.nq
-        return self._reader(width, read_coordinates, *self._state(mocap), rates)
+        joints, *tables = self._state(mocap)
+        scalar = ~np.isin(joints["kind"], (FREE, BALL))
+        places = np.stack([joints["row"], joints["dof" if rates else "qpos"]], axis=1)[scalar].astype(np.uint64)
+        return self._reader(width, read_coordinates, joints[~scalar], *tables, places, rates)
 
     def writer(self, mocap: bool) -> Callable[[np.ndarray, np.ndarray, np.ndarray], None]:
         state = self._state(mocap)
         free = state[0]["kind"] == FREE
         slots, rows = state[0]["slot"][free], state[0]["row"][~free]
         run = self.simulation.threads.bind(write_coordinates, *state)
-        quaternions = [
-            each["qpos"] + 3 * (each["kind"] == FREE) + np.arange(4)
-            for each in state[0]
-            if each["kind"] in (FREE, BALL)
-        ]
+        starts = [each["qpos"] + 3 * (each["kind"] == FREE) for each in state[0] if each["kind"] in (FREE, BALL)]
+        quaternions = [slice(start, start + 4) for start in starts]
 
         def write(worlds: np.ndarray, qpos: np.ndarray, qvel: np.ndarray) -> None:
-            if quaternions and not np.abs(qpos[:, quaternions]).max(axis=2).min(initial=1.0) > 1e-12:
+            if any(not np.square(qpos[:, each]).sum(axis=1).all() for each in quaternions):
                 raise PhysicsError(f'robot "{self.layout.name}": a quaternion is zero; (1, 0, 0, 0) is no rotation')
             run(len(worlds), worlds, qpos, qvel)
             self.simulation.sync.posed(worlds, slots, rows)
 
         return write
 
-    def bodies(self, name: str) -> Reader:
+    def bodies(self, name: str, count: int = 0) -> Reader:
+        """For all of them, or the first `count`."""
         layout, t = self.layout, self._tables
         if name == "cfrc_ext":
             index_of = np.array([layout.index_of.get(owner, 0) for owner in t.owners.tolist()], np.int64)
@@ -87,7 +88,7 @@ class Readers(dict[Any, Any]):
         else:
             field = _BODY_FIELDS.index(name)
             job, width, fixed = bodies.read_bodies, bodies.WIDTHS[field], (t.motion, self._frames, t.bodies, field)  # type: ignore[assignment]
-        count = len(layout.bodies)
+        count = count or len(layout.bodies)
         read = self._reader(count * width, job, layout.bodies, layout.frame, *fixed, contacts=name == "cfrc_ext")
         return lambda worlds: read(worlds).reshape(len(worlds), count, width)
 

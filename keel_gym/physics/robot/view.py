@@ -93,6 +93,19 @@ class Robot:
         return self._finish(self._mocap()[..., 3:])
 
     @property
+    def com(self) -> np.ndarray:
+        """The centre of mass of all its moving bodies: (worlds, 3). It is `subtree_com[:, 0]`, for less work."""
+        return self._finish(self._robots.readers(self.name)["bodies", "subtree_com", 1](self._world.indices)[:, 0])
+
+    @property
+    def nq(self) -> int:
+        return self._robots.readers(self.name).layout.nq
+
+    @property
+    def nv(self) -> int:
+        return self._robots.readers(self.name).layout.nv
+
+    @property
     def joint_names(self) -> list[str]:
         """In the order of `qpos`. An element that the file does not name is "", and a URDF's free base has none."""
         layout = self._robots.readers(self.name).layout
