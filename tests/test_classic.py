@@ -8,6 +8,8 @@ import pytest
 from models import mujoco, published
 from pytest import approx
 
+from keel_gym import checks
+from keel_gym.core.registry import tasks
 from keel_gym.envs.classic import REWARD_THRESHOLDS
 
 CHANGED = {
@@ -69,3 +71,9 @@ def test_resets_spread_as_gymnasiums_do(name):
     state = np.r_[0, 2 : theirs.unwrapped.model.nv * 2 - 2]  # all but a quaternion's w, which we normalise
     assert observations.std(axis=0)[state] == approx(expected.std(axis=0)[state], rel=0.2)
     assert observations.mean(axis=0)[state] == approx(expected.mean(axis=0)[state], abs=0.03)
+
+
+@pytest.mark.parametrize("name", ["Hopper", "Humanoid"])
+def test_the_common_checks_hold(name):
+    for check in checks.checks_for(tasks[f"keel-classic/{name}-v5"]):
+        check(f"keel-classic/{name}-v5", engine="simd")

@@ -1,5 +1,6 @@
 """URDF and mesh files as people really have them."""
 
+import importlib.metadata
 import importlib.util
 import itertools
 import json
@@ -15,7 +16,7 @@ from lab import needs_pybullet
 from pytest import approx
 
 import keel_gym as keel
-from keel_gym.physics import add_mesh, load_urdf
+from keel_gym.physics import add_mesh, load_urdf, setup_physics_3d
 
 BOX = '<box size="0.3 0.2 0.1"/>'
 
@@ -286,3 +287,24 @@ def test_the_files_that_come_with_pybullet_load():
             except (keel.PhysicsError, FileNotFoundError):
                 refused.add(path.stem)
     assert refused == {"model_for_sdf", "torus_deform", "concave_box"}
+
+
+def test_the_robots_of_example_robot_data_step_on_simd():
+    """Every sixth, in the order of their paths. Of all 69, only an empty ur3.urdf is refused."""
+    paths = sorted(file.locate() for file in _files_of("example-robot-data") if file.suffix == ".urdf")
+    for path in [path for path in paths if path.name != "ur3.urdf"][::6]:
+        with keel.App() as app, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            setup_physics_3d(app, engine="simd")
+            load_urdf(app.world, path, fixed=False)
+            app.world.flush()
+            before = app.world.robot().com
+            app.step(12)
+            assert app.world.robot().com - before == approx([0, 0, -9.81 * 0.2**2 / 2], abs=0.01), path
+
+
+def _files_of(package):
+    try:
+        return importlib.metadata.files(package)
+    except importlib.metadata.PackageNotFoundError:
+        pytest.skip(f"{package} is not installed")

@@ -34,8 +34,9 @@ def writer(sync: Sync, places: Sequence[tuple[Any, type, str, float, float]]) ->
         nonlocal write, placement
         if placement != storage.placement:
             write, placement = None, storage.placement
-            # A motor's target needs no check and has no consequences, so it can go straight to the Data.
-            if all(column.port and name == "target" for column, _, name, _, _ in located):
+            # A motor's target needs no check and has no consequences, so it can go straight to the Data. Nobody
+            # counts the writes to a lent column, such as that of the actuators' controls.
+            if all(name == "target" if column.port else column.lent for column, _, name, _, _ in located):
                 rows = [(*column.locate(name, row)[:2], *scaling) for column, row, name, *scaling in located]
                 write = sync.threads.bind(_write_fields, np.array(rows, _FIELD))
         if write:
