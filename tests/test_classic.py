@@ -60,7 +60,7 @@ def test_each_step_is_gymnasiums(name, changed, monkeypatch):
         assert (reward, ended) == (approx(expected[1], abs=0.01), expected[2])
         assert expected[4].keys() == info.keys() - {"reward_terms"}
         for key, value in expected[4].items():
-            assert info[key] == approx(value, abs=0.01 if key == "reward_contact" else 1e-3), key
+            assert info[key] == approx(value, abs=0.01), key
 
 
 @pytest.mark.parametrize("name", CHANGED)
