@@ -42,13 +42,13 @@ class Hopper(keel.Task):
         world.set(("hip", "knee"), Joint3D, position=rng.uniform(-0.02, 0.0, size=2))
 
     def reward(self, world: keel.TaskWorld) -> dict[str, Any]:
-        joints = world.get(MOTORS, Joint3D)
+        joints = world.get(MOTORS, Joint3D, "target", "max_force")
         effort = np.square(joints["target"] / joints["max_force"]).sum(axis=1)
-        speed = np.minimum(world.get("forward", Joint3D)["velocity"], self.target_speed)
+        speed = np.minimum(world.get("forward", Joint3D, "velocity")["velocity"], self.target_speed)
         return {"forward": speed, "upright": 0.5, "effort": -1e-3 * effort}
 
     def terminated(self, world: keel.TaskWorld) -> np.ndarray:
-        torso = world.get("torso", Transform3D)
+        torso = world.get("torso", Transform3D, "y", "rot_z")
         return (torso["y"] < 0.7) | (np.abs(torso["rot_z"]) > 0.2)
 
     def success(self, world: keel.TaskWorld) -> np.ndarray:

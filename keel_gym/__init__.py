@@ -28,7 +28,7 @@ from keel_gym.components import (
 )
 from keel_gym.core.registry import register
 from keel_gym.core.snapshot import Snapshot
-from keel_gym.ecs import Entity, Optional, Phase, Pooled, Without, World, component, event
+from keel_gym.ecs import Array, Entity, Optional, Phase, Pooled, Without, World, component, event
 from keel_gym.errors import BlowUpError, PhysicsError, PoolFullError, SceneError, SnapshotError, TaskError
 from keel_gym.keys import KEYS
 from keel_gym.render.cameras import Camera2D, Camera3D
@@ -36,8 +36,11 @@ from keel_gym.robot_components import Actuator, ActuatorState, ContactPair, Site
 from keel_gym.task.actions import AngularVelocity, Discrete, Force, Impulse, JointMotor, Torque, Velocity
 from keel_gym.task.actuators import Actuators
 from keel_gym.task.base import GoalTask, Recipe, Task
+from keel_gym.task.end_effector import EndEffector
+from keel_gym.task.memory_terms import History, LastAction, Noisy
 from keel_gym.task.observations import Computed, Contact, Image, JointState, Lidar, Orientation, Query, View
 from keel_gym.task.randomize import Randomize
+from keel_gym.task.robot_terms import AirTime, HeightScan, LocalAngularVelocity, LocalVelocity, ProjectedGravity
 
 if TYPE_CHECKING:
     from keel_gym.checks import check
@@ -53,14 +56,16 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
-    "Actuator", "ActuatorState", "Actuators", "AngularVelocity", "App", "BlowUpError", "BodyType", "Camera2D",
-    "Camera3D", "CenterOfMass", "Collider2D", "Collider3D", "CollisionEvent2D", "CollisionEvent3D", "Color", "Computed",
-    "Contact", "ContactPair", "Discrete", "Entity", "Force", "GoalTask", "Image", "Impulse", "Inertia3D", "Joint2D",
-    "Joint3D", "JointMotor", "JointState", "JointType", "Lidar", "Motor", "Optional", "Orientation", "Part", "Phase",
-    "Physics2D", "Physics3D", "PhysicsError", "PoolFullError", "Pooled", "Query", "Randomize", "Recipe", "RigidBody2D",
-    "RigidBody3D", "Rng", "Scene", "SceneError", "ShapeType2D", "ShapeType3D", "Site", "Snapshot", "SnapshotError",
-    "SoftContact", "SolverOptions", "Task", "TaskError", "TaskWorld", "Torque", "Transform2D", "Transform3D",
-    "Velocity", "View", "Without", "World", "check", "component", "evaluate", "event", "register", "rollout",
+    "Actuator", "ActuatorState", "Actuators", "AirTime", "AngularVelocity", "App", "Array", "BlowUpError", "BodyType",
+    "Camera2D", "Camera3D", "CenterOfMass", "Collider2D", "Collider3D", "CollisionEvent2D", "CollisionEvent3D", "Color",
+    "Computed", "Contact", "ContactPair", "Discrete", "EndEffector", "Entity", "Force", "GoalTask", "HeightScan",
+    "History", "Image", "Impulse", "Inertia3D", "Joint2D", "Joint3D", "JointMotor", "JointState", "JointType",
+    "LastAction", "Lidar", "LocalAngularVelocity", "LocalVelocity", "Motor", "Noisy", "Optional", "Orientation", "Part",
+    "Phase", "Physics2D", "Physics3D", "PhysicsError", "PoolFullError", "Pooled", "ProjectedGravity", "Query",
+    "Randomize", "Recipe", "RigidBody2D", "RigidBody3D", "Rng", "Scene", "SceneError", "ShapeType2D", "ShapeType3D",
+    "Site", "Snapshot", "SnapshotError", "SoftContact", "SolverOptions", "Task", "TaskError", "TaskWorld", "Torque",
+    "Transform2D", "Transform3D", "Velocity", "View", "Without", "World", "check", "component", "evaluate", "event",
+    "register", "rollout",
 ]  # fmt: skip
 
 # These load numba or an optional library, so they wait until someone asks for them.

@@ -12,6 +12,7 @@ from keel_gym.adapters.common import BatchAccess
 from keel_gym.adapters.flat_actions import FlatActions
 from keel_gym.core.batch import NO_LIMIT
 from keel_gym.core.observing import put
+from keel_gym.core.registry import find_task
 from keel_gym.errors import require
 
 if not TYPE_CHECKING:
@@ -22,7 +23,10 @@ from tensordict import TensorDict
 
 
 class KeelRslEnv(BatchAccess, VecEnv):
-    """Observation groups are the keys of a `Dict` observation; any other is the one group "policy"."""
+    """Observation groups are the keys of a `Dict` observation; any other is the one group "policy".
+
+    A task's `privileged` terms are the group "privileged".
+    """
 
     metadata: dict[str, Any] = {}
     device = "cpu"
@@ -30,6 +34,8 @@ class KeelRslEnv(BatchAccess, VecEnv):
     def __init__(
         self, task: Any, n_envs: int, seed: int | None = None, max_episode_steps: int | None = None, **keywords: Any
     ) -> None:
+        if find_task(task).privileged:
+            keywords.setdefault("obs_type", "privileged")
         self._open(task, n_envs, AutoresetMode.SAME_STEP, max_episode_steps, keywords)
         self._refuse_teams()
         self._unflatten = FlatActions(self.batch.actors.space)

@@ -105,10 +105,10 @@ class KeelVecEnv(BatchAccess, VecEnv):
         return [take(value, [world]) if attr_name == "parameters" else value for world in self._worlds(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
-        if len(self._worlds(indices)) != self.num_envs or hasattr(self.task, attr_name):
-            raise AttributeError(
-                f'"{attr_name}" cannot be set so: give task fields to make_vec_env, and vary worlds with pin'
-            )
+        if len(self._worlds(indices)) != self.num_envs:
+            raise AttributeError(f'"{attr_name}" is one for all worlds; to vary it, declare a Randomize and use pin')
+        if hasattr(self.task, attr_name) and not self._is_field(attr_name):
+            raise AttributeError(f'"{attr_name}" is no field of the task, and is fixed once the env is made')
         setattr(self, attr_name, value)
 
     def env_method(self, method_name: str, *method_args: Any, indices: Any = None, **method_kwargs: Any) -> list[Any]:
@@ -119,6 +119,13 @@ class KeelVecEnv(BatchAccess, VecEnv):
             return list(self.frames(worlds))
         if method_name in ("reset", "step"):
             raise AttributeError(f"the worlds {method_name} together; call {method_name}() on the VecEnv")
+        if method_name in ("set_wrapper_attr", "set_fields") and len(worlds) != self.num_envs:
+            raise AttributeError("a task's fields are the same in all worlds; to vary one, use Randomize and pin")
+        if method_name == "set_wrapper_attr":
+            self.set_attr(*method_args[:2])
+            return [True] * len(worlds)
+        if method_name == "get_wrapper_attr":
+            return self.get_attr(*method_args, indices=indices)
         if method_name == "pin" and indices is not None:
             method_kwargs["worlds"] = list(dict.fromkeys(worlds))
         return [getattr(self, method_name)(*method_args, **method_kwargs)] * len(worlds)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from keel_gym.adapters.task_fields import TaskAccess
 from keel_gym.core.batch import NO_LIMIT, Batch
 from keel_gym.core.building import whole_number
 from keel_gym.core.snapshot import Snapshot
@@ -36,7 +37,7 @@ def only_row(tree: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-class BatchAccess:
+class BatchAccess(TaskAccess):
     """Mixed into each adapter."""
 
     batch: Batch
@@ -58,7 +59,7 @@ class BatchAccess:
         self.batch = batch = Batch(task, num_worlds, autoreset, **keywords)
         if max_episode_steps is not None:
             batch.max_steps = NO_LIMIT if max_episode_steps == -1 else max_episode_steps
-        self.world, self.physics, self.task = batch.world, batch.physics, batch.task
+        self.world, self.physics = batch.world, batch.physics
         self.observation_names, self.action_names = batch.observer.names, batch.actors.names
         fps = round(1 / (self.task.dt * self.task.frame_skip), 6)
         self.metadata = {
@@ -141,7 +142,7 @@ class BatchAccess:
     def __getstate__(self) -> dict[str, Any]:
         """A copy is made anew from the same arguments and a snapshot, as the engine's memory cannot travel."""
         batch = self.batch
-        rebuilt = {"batch", "world", "physics", "task", "_window", "_time_limits", "compute_reward"}
+        rebuilt = {"batch", "world", "physics", "_window", "_time_limits", "compute_reward"}
         own = {name: value for name, value in vars(self).items() if name not in rebuilt}
         snapshot = batch.get_state() if batch.started else None
         return own | {"_saved": (snapshot, batch.streams.seeded.copy(), batch.always_summarize, batch.parameters.pins)}

@@ -49,6 +49,7 @@ class Actor:
         self.own_units = self.raw or any(effector.bounds for effector, _ in self._effectors)
         self._shape = world.num_worlds, *self.space.shape
         self._given = self.values = np.zeros((world.num_worlds, len(self.names)))
+        self.latest, self.before = np.zeros((2, *self._given.shape))  # this step's action as given, and the last one's
         self.queue = np.zeros((world.num_worlds, delay, len(self.names)))
         if self.discrete:
             self._first, self._count = choices_of(self.space)
@@ -129,20 +130,29 @@ class Actor:
         else:
             np.concatenate([table[each] for table, each in zip(self._tables, choice.astype(int).T)], 1, self._given)
 
-    def delay(self, steps: np.ndarray) -> None:
+    def delay(self, steps: np.ndarray, delays: np.ndarray | None) -> None:
         """Until the first action arrives, declared actions are 0, and a raw space holds that first action."""
         if self.raw:
             self.queue[steps == 1] = self._given[steps == 1, None]
         self.values = self.queue[:, 0].copy()
+        if delays is not None:
+            waiting = np.concatenate([self.queue, self._given[:, None]], axis=1)
+            self.values = waiting[self._world.indices, self.queue.shape[1] - delays]
         self.queue[:, :-1], self.queue[:, -1] = self.queue[:, 1:], self._given
 
     def apply(self, first_tick: bool) -> None:
+        if first_tick:
+            self.before[...], self.latest[...] = self.latest, self._given
         for (_, apply, every_tick, _), first in self._effectors:
             if first_tick or every_tick:
                 apply(self.values, first)
 
-    def for_hook(self) -> np.ndarray:
-        return self.values.astype(np.int64).reshape(self._shape) if self.raw and self.discrete else self.values.copy()
+    def for_hook(self, age: int | None = None, selection: Any = ...) -> np.ndarray:
+        """The action that is due; or the one given `age` steps ago, in some worlds."""
+        values = self.values if age is None else self.before if age else self.latest
+        return (values.astype(np.int64).reshape(self._shape) if self.raw and self.discrete else values)[
+            selection
+        ].copy()
 
 
 class ActorDict:
@@ -159,16 +169,17 @@ class ActorDict:
         for key, part in self._parts.items():
             part.read(action[key], single)
 
-    def for_hook(self) -> dict[str, Any]:
-        return {key: part.for_hook() for key, part in self._parts.items()}
+    def for_hook(self, age: int | None = None, selection: Any = ...) -> dict[str, Any]:
+        return {key: part.for_hook(age, selection) for key, part in self._parts.items()}
 
 
 class Actors:
     """All of a task's actions. `each` lists their arrays, agent by agent and key by key."""
 
-    def __init__(self, world: TaskWorld, delay: int) -> None:
+    def __init__(self, world: TaskWorld, delay: tuple[int, int]) -> None:
         task = world.task
-        self._world, self._delay = world, delay
+        self._world, (self._least_delay, self._delay) = world, delay
+        self.delays = np.zeros(world.num_worlds, np.int64) if delay[0] < delay[1] else None  # each episode's
         declared = task.actions
         if task.agents:
             if fault := key_fault(declared, task.agents):
@@ -179,7 +190,7 @@ class Actors:
         self._root = self._build(declared, "the action")
         self.space: Any = self._root.space
         self.names: Any = self._root.names
-        self._hook = None if type(task).act is Task.act else task.act
+        self._has_hook = type(task).act is not Task.act
 
     def _build(self, declared: Any, label: str) -> Any:
         if isinstance(declared, Mapping) and declared:
@@ -190,10 +201,17 @@ class Actors:
     def read(self, action: Any, single: bool) -> None:
         self._root.read(action, single)
 
+    def remembered(self, age: int, selection: Any) -> Any:
+        return self._root.for_hook(age, selection)
+
+    def draw_delays(self, world: TaskWorld) -> None:
+        if self.delays is not None:
+            self.delays[world.indices] = world.rng.integers(self._least_delay, self._delay + 1)
+
     def apply(self, first_tick: bool, steps: np.ndarray) -> None:
         for actor in self.each:
             if self._delay and first_tick:
-                actor.delay(steps)
+                actor.delay(steps, self.delays)
             actor.apply(first_tick)
-        if self._hook:
-            self._hook(self._world, self._root.for_hook())
+        if self._has_hook:
+            self._world.task.act(self._world, self._root.for_hook())

@@ -1,5 +1,6 @@
 """The episode loop over a batch of worlds: act, tick, reward, end, observe, reset."""
 
+import dataclasses
 import inspect
 import threading
 from collections.abc import Mapping, Sequence
@@ -26,10 +27,23 @@ from keel_gym.physics.model.soft import choose_integrator
 from keel_gym.render.renderer import SceneRenderer, check_size
 from keel_gym.task.base import Task
 from keel_gym.task.declarations import number
+from keel_gym.task.fields import Options
 from keel_gym.task.randomness import DRAWN, EPISODE, SEED, Streams, as_seed
 from keel_gym.task.world import TaskWorld
 
 NO_LIMIT = 2**62
+_SETTINGS = [
+    "engine",
+    "gravity",
+    "dt",
+    "substeps",
+    "frame_skip",
+    "max_steps",
+    "observation_noise",
+    "action_delay",
+    "camera",
+    "image_size",
+]
 _ONE = np.ones((), np.int64)
 _NEXT_STEP, _SAME_STEP = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP
 
@@ -67,7 +81,7 @@ class Batch:
         observation_width: int | None = None,
         observation_height: int | None = None,
         observation_noise: float | None = None,
-        action_delay: int | None = None,
+        action_delay: int | tuple[int, int] | None = None,
         pin: Mapping[str, Any] | None = None,
         **fields: Any,
     ) -> None:
@@ -85,10 +99,14 @@ class Batch:
         )
         if noise < 0:
             raise ValueError(f"observation_noise must be 0 or more, not {noise}")
-        delay = building.whole_number("action_delay", task.action_delay if action_delay is None else action_delay, 0)
-        declared = task.observations_for(obs_type)
-
-        self.world = world = building.load_world(task)
+        delay = building.delay_range("action_delay", task.action_delay if action_delay is None else action_delay)
+        self.world = world = TaskWorld(task)
+        self.fields = world.fields
+        with self.fields.building():
+            for setting in _SETTINGS:  # a task may have made any of these a field
+                getattr(task, setting)
+            declared = task.observations_for(obs_type)
+            building.load_world(task, world)
         choose_integrator(world, integrator)
         bridge = building.physics_for(world)
         engine = building.choose_engine(task, bridge, engine)
@@ -111,14 +129,17 @@ class Batch:
         world.start(self.physics, self.streams, self.steps)
         try:
             self._push_scene()
-            self.actors = Actors(world, delay)
+            with self.fields.building():
+                self.actors = world.actors = Actors(world, delay)
             self.parameters = Parameters(world)
             self.parameters.pins = self.parameters.checked(pin)
             self._simulation.push()
-            self.observer = Observer(world, declared, size, self.renderer, noise, self._draw_noise)
+            with self.fields.building():
+                self.observer = Observer(world, declared, size, self.renderer, noise, self._draw_noise)
             self.scorer = Scorer(world, self.steps)
+            self.fields.refuse_varying_the_built_in()
             self._simulation.contacts.duration = task.dt * task.frame_skip
-            state = State(world.store, self._simulation, self._episode_variables())
+            state = State(world.store, self._simulation, self._episode_variables(), task.persistent)
             self._rollback, self._codec = Rollback(state), SnapshotCodec(task, state)
             self._rehearse()
         except BaseException:
@@ -129,7 +150,13 @@ class Batch:
         zeroed = {"steps": self.steps, "ended": self._ended, "reward_totals": self.scorer.totals}
         zeroed |= {f"delayed_actions/{index}": actor.queue for index, actor in enumerate(self.actors.each)}
         kept = {"random": self.streams.state, "parameters": self.parameters.factors}
+        newer = {f"memory/{name}": array for name, array in self.world.memories.items()}
+        for index, actor in enumerate(self.actors.each):
+            newer |= {f"actions/{index}": actor.latest, f"previous_actions/{index}": actor.before}
+        if self.actors.delays is not None:
+            zeroed["action_delay"] = self.actors.delays
         return [
+            *(Variable(name, array, Start.ZERO, optional=True) for name, array in newer.items()),
             *(Variable(name, array, Start.ZERO) for name, array in zeroed.items()),
             *(Variable(name, array, Start.KEPT) for name, array in kept.items()),
         ]
@@ -158,6 +185,7 @@ class Batch:
         self.observer.read(view)
         self.scorer.info(view)
         self.scorer.summary(view)
+        self._rollback.forget(view.indices)
         self._rollback.restart(view.indices)
         self.streams.state[:] = seeds
 
@@ -198,7 +226,12 @@ class Batch:
             state[worlds, EPISODE] += self._ready[worlds]
             self.streams.refresh(worlds)
             state[seeded, SEED], state[seeded, EPISODE] = seeds, episode
-            view = self._restart(worlds, options, pins)
+            self._rollback.forget(seeded)
+            view = self._restart(worlds, given := Options(options), pins)
+            for name in sorted(given.unread & self.fields.nominal.keys() - {"pin", "episode", "reset_mask"}):
+                raise ValueError(
+                    f'"{name}" is a field of the task, whose reset reads no such option; use set_fields({name}=...)'
+                )
             observation, info = self.observer.read(self.world), self.scorer.info(view)
             result = observation, info | self._summary(view) if self.always_summarize else info
             self._mark_ready(worlds)
@@ -227,6 +260,7 @@ class Batch:
         simulation.push()
         simulation.sync.restarting, view.options = worlds, options
         self.parameters.draw(view, pins or {})
+        self.actors.draw_delays(view)
         self.task.reset(view, view.rng)
         simulation.push()
         simulation.sync.restarting = None
@@ -286,15 +320,18 @@ class Batch:
         for tick in range(ticks):
             self.actors.apply(tick == 0, self.steps)
             simulation.continuing = tick > 0
-            world.schedule.run(world, dt)
+            self.fields.call(world.schedule.run, world, dt)
         if simulation.continuing:
             simulation.continuing = False
             simulation.emit(whole_step=True)
+        if world.memories:
+            world.time_flights(simulation.contacts.duration)
         if self._has_update:
             task.update(world)
         diverged = self._take_diverged() if self._blown and self.autoreset in (_NEXT_STEP, _SAME_STEP) else None
         reward, terminated, truncated, ended = self.scorer.score(self.max_steps, diverged)
         if len(self._waiting):
+            self._rollback.rewind(self._waiting)  # this step was not theirs
             self._next_episode(self._waiting)
         observation, info = self.observer.read(world), self.scorer.info(world) if self._has_info else {}
         if not len(ended):
@@ -348,6 +385,18 @@ class Batch:
 
     def select(self, worlds: Any) -> np.ndarray:
         return self.world.indices if worlds is None else self.world[worlds].indices
+
+    def set_fields(self, fields: Mapping[str, Any]) -> None:
+        """Change some of the task's fields. If one is refused, none changes."""
+        with self._lock:
+            task = self.task
+            now = {each.name: getattr(task, each.name) for each in dataclasses.fields(task) if each.init}
+            like = building.make_task(type(task), now | dict(fields), ())
+            try:
+                self.parameters.follow(like)
+                self.fields.change(like)
+            finally:
+                self.parameters.follow(task)
 
     # Snapshots
 

@@ -44,8 +44,8 @@ def make_task(cls: type[Task], fields: dict[str, Any], other_keywords: Iterable[
         ):
             raise ValueError(f"{name} must be a number, not {value!r}")
     task = cls(**fields)
-    for name, least in (("frame_skip", 1), ("action_delay", 0)):
-        whole_number(f"{cls.__name__}.{name}", getattr(task, name), least)
+    whole_number(f"{cls.__name__}.frame_skip", task.frame_skip, 1)
+    delay_range(f"{cls.__name__}.action_delay", task.action_delay)
     if not 0 < task.dt < float("inf"):
         raise TaskError(f"{cls.__name__}.dt must be a number of seconds above 0, not {task.dt}")
     return task
@@ -55,6 +55,12 @@ def whole_number(name: str, value: Any, least: int) -> int:
     if not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}")
     return int(value)
+
+
+def delay_range(name: str, delay: Any) -> tuple[int, int]:
+    """The least and the most steps, from one number or a pair."""
+    pair = delay if isinstance(delay, tuple | list) and len(delay) == 2 else (delay, delay)
+    return (least := whole_number(name, pair[0], 0)), whole_number(name, pair[1], least)
 
 
 def scene_source(task: Task) -> Any:
@@ -75,8 +81,8 @@ def scene_source(task: Task) -> Any:
     raise SceneError(f'{type(task).__name__}.scene: no file "{name}" beside the task or in the working folder{near}')
 
 
-def load_world(task: Task) -> TaskWorld:
-    world = TaskWorld(task)
+def load_world(task: Task, world: TaskWorld | None = None) -> TaskWorld:
+    world = TaskWorld(task) if world is None else world
     if task.scene is not None:
         with warnings.catch_warnings():
             if type(task).__module__.startswith("keel_gym."):  # users cannot mend the files of our own tasks

@@ -9,7 +9,6 @@ from gymnasium import spaces
 from keel_gym.render.renderer import CHANNELS, SceneRenderer
 from keel_gym.task.base import GOAL_KEYS
 from keel_gym.task.observations import Image
-from keel_gym.task.observer import Columns
 from keel_gym.task.world import TaskWorld
 
 
@@ -55,13 +54,16 @@ class Observer:
     def _bind(self, declared: Any, noisy: bool) -> tuple[spaces.Space, Any, Callable[[TaskWorld], Any]]:
         if isinstance(declared, Mapping):
             # Goals stay exact, or compute_reward would disagree with the step.
-            parts = {key: self._bind(terms, noisy and key not in GOAL_KEYS) for key, terms in declared.items()}
+            parts = {
+                key: self._bind(terms, noisy and key not in (*GOAL_KEYS, "privileged"))
+                for key, terms in declared.items()
+            }
             space = spaces.Dict({key: part[0] for key, part in parts.items()})
             names = {key: part[1] for key, part in parts.items()}
             return space, names, lambda world: {key: parts[key][2](world) for key in space}
         if isinstance(declared, Image):
             return self._bind_picture(declared)
-        columns = Columns(self._world, declared, self._world.task.observation_dtype)
+        columns = self._world.columns(declared, noisy)
         box = spaces.Box(columns.low, columns.high, dtype=columns.dtype)
         if not (noisy and self._noise):
             return box, columns.names, columns.read

@@ -20,19 +20,29 @@ class Rollback:
 
     def restart(self, worlds: np.ndarray) -> None:
         simulation = self._simulation
-        if self._placement != self._store.placement or self._revision != simulation.tables.revision:
-            self._bind()
+        self._follow()
         self._restart(len(worlds), worlds)
         simulation.sync.forget_writes(worlds)
         simulation.contacts.forget(worlds)
         simulation.tables.model_revision += self._resets_the_model
         self._note_writes()
 
+    def forget(self, worlds: np.ndarray) -> None:
+        """Before a restart, put the persistent components back as the scene has them."""
+        self._follow()
+        for each in self._persistent:
+            each.array[worlds] = self._state.first_row(each)
+
+    def rewind(self, worlds: np.ndarray) -> None:
+        """Before a restart, put the persistent components back as they were at the last `save`."""
+        self._follow()
+        for each in self._persistent:
+            as_bytes(each.array)[worlds] = self._backups[each.name][worlds]
+
     def save(self) -> None:
         """Call it with every write pushed."""
         simulation, sync = self._simulation, self._simulation.sync
-        if self._placement != self._store.placement or self._revision != simulation.tables.revision:
-            self._bind()
+        self._follow()
         self._save(self._store.num_worlds)
         simulation.contacts.keep()
         if sync.waiting or sync.loaded or self._waiting:  # controls from between the steps
@@ -63,6 +73,10 @@ class Rollback:
             column.revision += 1
         self._store.writes += bool(self._columns)
 
+    def _follow(self) -> None:
+        if self._placement != self._store.placement or self._revision != self._simulation.tables.revision:
+            self._bind()
+
     def _bind(self) -> None:
         state, simulation = self._state, self._simulation
         variables = [each for each in state.variables() if not each.shared]
@@ -71,8 +85,9 @@ class Rollback:
         self._started = [
             Copy(as_bytes(each.array), as_bytes(state.first_row(each)))
             for each in variables
-            if each.start is not Start.KEPT
+            if each.start in (Start.SCENE, Start.ZERO)
         ]
+        self._persistent = [each for each in variables if each.start is Start.UNTIL_SEEDED]
         self._saved = []
         for each in variables:
             if each.undo is not Undo.BY_PHYSICS:

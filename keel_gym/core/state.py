@@ -3,13 +3,16 @@
 import enum
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from keel_gym.compiled.tables import is_shared
 from keel_gym.ecs.storage import Column, Store
+from keel_gym.errors import TaskError
+from keel_gym.physics.model.schema import READERS
 from keel_gym.physics.simulation import Simulation
+from keel_gym.robot_components import Actuator
 
 
 class Start(enum.Enum):
@@ -17,7 +20,11 @@ class Start(enum.Enum):
 
     SCENE = enum.auto()  # as the scene has it
     ZERO = enum.auto()
+    UNTIL_SEEDED = enum.auto()  # as the last episode left it, unless the reset has a seed; then as the scene has it
     KEPT = enum.auto()  # as the last episode left it
+
+
+_AS_IN_THE_SCENE = Start.SCENE, Start.UNTIL_SEEDED
 
 
 class Undo(enum.Enum):
@@ -53,12 +60,19 @@ def _expand(column: Column) -> np.ndarray:
 class State:
     """`episode` has the core's own variables. The rest are the components', the bodies' and the engine's."""
 
-    def __init__(self, store: Store, simulation: Simulation, episode: list[Variable]) -> None:
+    def __init__(self, store: Store, simulation: Simulation, episode: list[Variable], persistent: Any) -> None:
         self.store, self.simulation, self._episode = store, simulation, episode
+        self._persistent = tuple(persistent) if isinstance(persistent, tuple | list) else (persistent,)
+        held = {cls for archetype in store.archetypes.values() for cls in archetype.columns}
+        for cls in self._persistent:
+            if cls not in held or cls in READERS or cls.__module__ == Actuator.__module__:
+                raise TaskError(f"persistent lists {cls!r}; it takes components of your own that some entity has")
         simulation.push()
         simulation.checkpoint.seal()
         store.sealed = True
-        self._scene = {each.name: np.array(each.array[:1]) for each in self.variables() if each.start is Start.SCENE}
+        self._scene = {
+            each.name: np.array(each.array[:1]) for each in self.variables() if each.start in _AS_IN_THE_SCENE
+        }
 
     def variables(self) -> list[Variable]:
         """They stay valid until the store's `placement` or the tables' `revision` changes."""
@@ -71,7 +85,8 @@ class State:
 
         components = [
             Variable(
-                f"components/{archetype.entities[0]}/{cls.__name__}", column.data, Start.SCENE,
+                f"components/{archetype.entities[0]}/{cls.__name__}", column.data,
+                Start.UNTIL_SEEDED if cls in self._persistent else Start.SCENE,
                 Undo.EVERY_STEP if column.lent else Undo.WHEN_WRITTEN, True, partial(_expand, column), column,
             )
             for archetype in self.store.archetypes.values()
@@ -100,4 +115,4 @@ class State:
 
     def first_row(self, variable: Variable) -> np.ndarray:
         """What it is in a world that has not begun, shaped as for one world."""
-        return self._scene[variable.name] if variable.start is Start.SCENE else np.zeros_like(variable.array[:1])
+        return self._scene[variable.name] if variable.start in _AS_IN_THE_SCENE else np.zeros_like(variable.array[:1])

@@ -18,6 +18,20 @@ T = TypeVar("T")
 Entity = Annotated[int, "entity"]
 """As a field's type: another entity, which scene files link up. In a query: the ids of each archetype's rows."""
 
+
+class Array:
+    """As a field's type: `Array[float, 12]` is twelve floats, and `Array[int, 3, 4]` a grid of whole numbers.
+
+    Its default is one number for every element, or a tuple of them.
+    """
+
+    def __class_getitem__(cls, terms: Any) -> Any:
+        kind, *shape = terms if isinstance(terms, tuple) else (terms,)
+        if kind not in _CODES or not shape or not all(isinstance(side, int) and side > 0 for side in shape):
+            raise TypeError(f"Array takes a type of number and sizes above 0, such as Array[float, 12], not {terms}")
+        return Annotated[np.ndarray, np.dtype((kind, tuple(shape)))]
+
+
 _CODES = {
     float: "d", int: "q", bool: "?", np.float64: "d", np.int64: "q", np.bool_: "?", np.float32: "f", np.int32: "i",
 }  # fmt: skip
@@ -41,10 +55,13 @@ class Schema:
             if typing.get_origin(hint) is Annotated:
                 hint, self.tags[field.name] = typing.get_args(hint)[:2]
             self.types[field.name] = hint
+        self.arrays = {name: tag for name, tag in self.tags.items() if isinstance(tag, np.dtype)}
+        self._parts: dict[tuple[str, ...], tuple[np.dtype, bool]] = {}
         self.dtype: np.dtype | None = None
-        if all(isinstance(hint, type) and hint in _CODES for hint in self.types.values()):
-            self.dtype = np.dtype([(name, np.dtype(hint)) for name, hint in self.types.items()])
-            self._pack = struct.Struct("=" + "".join(_CODES[hint] for hint in self.types.values())).pack
+        scalars = [hint for name, hint in self.types.items() if name not in self.arrays]
+        if all(isinstance(hint, type) and hint in _CODES for hint in scalars):
+            self.dtype = np.dtype([(name, self.arrays.get(name, hint)) for name, hint in self.types.items()])
+            self._pack = struct.Struct("=" + "".join(_CODES[hint] for hint in scalars)).pack  # fails on array fields
             self._values = (
                 operator.attrgetter(*self.names)
                 if len(self.names) > 1
@@ -73,18 +90,40 @@ class Schema:
         where = f"{self.cls.__name__}.{name}"
         if array.dtype.kind not in "biuf":
             raise TypeError(f"{where} takes numbers, not {value!r}")
-        if array.ndim and array.shape != shape:
+        if name in self.arrays and array.ndim:
+            array = self._spread(name, array, shape)
+        elif array.ndim and array.shape != shape:
             if array.ndim == 1 and len(shape) == 2 and len(array) == shape[0]:
                 array = array[:, None]  # the first axis is always the world
             elif array.ndim != len(shape) or any(have not in (1, want) for have, want in zip(array.shape, shape)):
                 wanted = f"a number or an array of shape {shape}" if shape else "one number"
                 raise ValueError(f"{where} takes {wanted}, not shape {array.shape}")
         assert self.dtype is not None
-        if self.dtype[name].kind != "f" and array.dtype != self.dtype[name]:
+        held = self.dtype[name].base
+        if held.kind != "f" and array.dtype != held:
             with np.errstate(invalid="ignore"):
-                if (array.astype(self.dtype[name]) != array).any():
-                    raise ValueError(f"{where} holds {self.dtype[name]} values, and {value!r} does not fit")
+                if (array.astype(held) != array).any():
+                    raise ValueError(f"{where} holds {held} values, and {value!r} does not fit")
         return array
+
+    def _spread(self, name: str, array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """An array field's value ends in the field's own shape, after none, some or all of the axes of `shape`."""
+        own = self.arrays[name].shape
+        leading = array.shape[: -len(own)]
+        fits = len(leading) <= len(shape) and all(have in (1, want) for have, want in zip(leading, shape))
+        if array.shape[-len(own) :] != own or not fits:
+            wanted = f"{own} or {(*shape, *own)}" if shape else own
+            raise ValueError(f"{self.cls.__name__}.{name} takes a number or shape {wanted}, not shape {array.shape}")
+        return np.broadcast_to(array.reshape(*leading, *[1] * (len(shape) - len(leading)), *own), (*shape, *own))
+
+    def part(self, names: tuple[str, ...]) -> tuple[np.dtype, bool]:
+        """The record of only some fields, and whether all of those are plain floats."""
+        if names not in self._parts:
+            self.check_names(names)
+            assert self.dtype is not None
+            dtype = np.dtype([(name, self.dtype[name]) for name in names])
+            self._parts[names] = dtype, all(dtype[name] == np.dtype(float) for name in names)
+        return self._parts[names]
 
     def check_names(self, names: Iterable[str]) -> None:
         for name in names:

@@ -1,5 +1,6 @@
 """Archetypes and their columns, and the deferred changes that move rows between them."""
 
+import fnmatch
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -53,8 +54,13 @@ class Column:
             if port:
                 port.release()
 
-    def read(self, worlds: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """A copy of some rows of some worlds."""
+    def read(self, worlds: np.ndarray, rows: np.ndarray, names: tuple[str, ...] = ()) -> np.ndarray:
+        """A copy of some rows of some worlds, with all their fields or some."""
+        if names:
+            dtype, floats = self.schema.part(names)
+            if self.port and floats:
+                return self.port.read_floats(worlds, rows, names).view(dtype)[..., 0]
+            return self.read(worlds, rows)[list(names)].astype(dtype)
         if self.port and self.port.live:
             return self.port.read(worlds, rows)
         if self.shared:
@@ -164,16 +170,44 @@ class Store:
         if entity not in self.names:
             if entity in self.pools:
                 raise ValueError(f'"{entity}" is a pool; name one member, such as "{entity}/0"')
+            if any(sign in entity for sign in "*?["):
+                raise ValueError(f'"{entity}" is a pattern, and this needs one entity; give its whole name')
             raise ValueError(f'no entity is named "{entity}"{suggest(entity, [*self.names, *self.pools])}')
         return self.names[entity]
 
-    def members(self, target: Any) -> tuple[int, ...] | None:
-        """The ids in a pool or a sequence of entities; None for a single entity."""
+    def members(self, target: Any, cls: Any = None) -> tuple[int, ...] | None:
+        """The ids in a pool, a pattern or a sequence of entities; None for a single entity.
+
+        A pattern matches only entities that have the component `cls`, or one of a tuple of them.
+        """
         if isinstance(target, str):
-            return self.pools.get(target)
+            if target in self.names or target in self.pools or not any(sign in target for sign in "*?["):
+                return self.pools.get(target)
+            return self._matches(target, cls if isinstance(cls, tuple) else (cls,) if cls else ())
         if isinstance(target, int | np.integer):
             return None
-        return tuple(int(one) for each in target for one in self.members(each) or (self.resolve(each),))
+        return tuple(int(one) for each in target for one in self.entities(each, cls))
+
+    def entities(self, target: Any, cls: Any = None) -> tuple[int, ...]:
+        """`members`, or else the one entity."""
+        members = self.members(target, cls)
+        return (self.resolve(target),) if members is None else members
+
+    def _matches(self, pattern: str, classes: tuple[type, ...]) -> tuple[int, ...]:
+        key = "pattern", pattern, classes
+        if key not in self.queries:
+            fitting = {
+                name: entity
+                for name, entity in self.names.items()
+                if entity in self.archetype_of and (not classes or self.archetype_of[entity].columns.keys() & classes)
+            }
+            found = tuple(sorted(entity for name, entity in fitting.items() if fnmatch.fnmatchcase(name, pattern)))
+            if not found:
+                kind = " with a " + " or ".join(each.__name__ for each in classes) if classes else ""
+                some = ", ".join(list(fitting)[:8]) + ", ..." * (len(fitting) > 8)
+                raise ValueError(f'the pattern "{pattern}" matches no entity{kind}; there are: {some or "none"}')
+            self.queries[key] = found
+        return self.queries[key]
 
     def place_of(self, entity: int | str, cls: type) -> tuple[Column, int]:
         """The column and the row that hold one of an entity's components."""

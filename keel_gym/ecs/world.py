@@ -20,12 +20,17 @@ S = TypeVar("S", bound=System)
 Ref = int | str
 """An entity, by id or by name."""
 Target = Ref | Iterable[Ref]
-"""An entity, a pool's name, or several of either. Several add an axis after the world axis."""
+"""An entity, a pool's name, a pattern such as "arm/*", or a list of those. Several add an axis after the world axis."""
 
 
 @functools.lru_cache(4096)
 def _one(row: int) -> np.ndarray:
     return np.array([row])
+
+
+def _of_rows(value: np.ndarray, axes: int, rows: slice) -> np.ndarray:
+    """The share of a value that belongs to some entities. They run along the last of the first `axes` axes."""
+    return value if not value.ndim or value.shape[axes - 1] == 1 else value[(*[slice(None)] * (axes - 1), rows)]
 
 
 class World:
@@ -198,6 +203,13 @@ class World:
             raise RuntimeError("a robot needs 3D physics: call setup_physics_3d first; a task's starts after its setup")
         return self.schedule.find_robot(self, name)
 
+    def match(self, pattern: str, cls: type | None = None) -> list[str]:
+        """The names that fit a pattern with `*`, `?` or `[abc]`, in the order spawned, of entities that have `cls`.
+
+        Raises ValueError if there are none.
+        """
+        return [self.store.name_of[entity] for entity in self.store.entities(pattern, cls)]
+
     def is_alive(self, entity: Ref) -> Any:
         """Whether the entity has been flushed and not despawned; for a pool's member, in each world."""
         if isinstance(entity, str):
@@ -219,9 +231,10 @@ class World:
         archetypes = matching(self.store, (cls,))
         return self.get(archetypes[0].entities[0], cls) if archetypes else None
 
-    def get(self, target: Target, cls: type) -> Any:
+    def get(self, target: Target, cls: type, *fields: str) -> Any:
         """A copy of a component's fields: a dict of plain values, or a read-only structured array over worlds.
 
+        Naming `fields` gives only those, which is quicker in a large batch.
         Without a world axis, an entity that lacks the component gives None; with one, that is an error.
         """
         column, row = self._locate(target, cls)
@@ -229,13 +242,21 @@ class World:
         if column is None:
             return None
         if type(row) is list:
-            whole = [each.read(self.indices, rows) for each, rows in row]
+            whole = [each.read(self.indices, rows, fields) for each, rows in row]
             values = whole[0] if len(whole) == 1 else np.concatenate(whole, axis=1)
             return read_only(values[0] if type(selection) is int else values)
         if type(selection) is not int:
-            return read_only(column.read(self.indices, _one(row))[:, 0])
+            return read_only(column.read(self.indices, _one(row), fields)[:, 0])
+        if fields:
+            column.schema.check_names(fields)
+            everything = self.get(target, cls)
+            return {name: everything[name] for name in fields}
         if column.numeric:
-            found = column.read(self.indices, _one(row)).item() if column.port else column.data.item(selection, row)
+            found = (
+                column.read(self.indices, _one(row)).item()
+                if column.port or column.schema.arrays
+                else column.data.item(selection, row)
+            )
             return dict(zip(column.schema.names, found))
         return {name: getattr(column.items[row], name) for name in column.schema.names}
 
@@ -285,9 +306,7 @@ class World:
         start = 0
         for column, rows in runs:
             part = slice(start, start + len(rows))
-            own = {
-                name: value[..., part] if value.shape[-1:] == shape[-1:] else value for name, value in values.items()
-            }
+            own = {name: _of_rows(value, len(shape), part) for name, value in values.items()}
             column.write(self.indices, rows[None], own)
             start += len(rows)
 
@@ -298,7 +317,7 @@ class World:
             if type(target) is str and target in store.names:
                 target = store.names[target]
             else:
-                members = store.members(target)
+                members = store.members(target, cls)
                 if members is not None:
                     runs = self._runs(members, cls)
                     return runs[0][0], runs

@@ -1,5 +1,6 @@
 """What users hold: controls, contact queries and the tick's stages, the same in 2D and 3D."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -14,6 +15,7 @@ from keel_gym.errors import PhysicsError
 from keel_gym.physics import contacts
 from keel_gym.physics.model.schema import LIMIT, TELEPORT, Dimension
 from keel_gym.physics.queries.cache import Queries
+from keel_gym.physics.queries.limbs import Limb, Solution
 from keel_gym.physics.robot import Robots
 from keel_gym.physics.simulation import Simulation
 from keel_gym.physics.sync.bodies import add_wrench
@@ -189,6 +191,58 @@ class Physics:
             for world, row in zip(self.world.indices.tolist(), ends)
         ]
         return hits if self.world.shape else hits[0]
+
+    # Kinematics
+
+    def limb(self, entity: Ref, at: Sequence[float] | None = None, joints: Target | None = None) -> Limb:
+        self.simulation.push()
+        point = (0.0,) * len(self.dimension.axes) if at is None else tuple(map(float, at))
+        self._expect(point, self.dimension.axes, "at")
+        key = "limb", entity, point, as_key(joints)
+        return self.queries.cached(key, Limb, self.queries, *key[1:])
+
+    def jacobian(self, entity: Ref, at: Sequence[float] | None = None, joints: Target | None = None) -> np.ndarray:
+        """How a body moves for each joint's velocity: (worlds, 6, joints), linear rows first, along the world's axes.
+
+        In 2D the rows are x, y and rotation. `at` is a point in the body's frame, by default its origin. `joints` are
+        hinges and sliders between the body and its root, by default all of them from the root outwards.
+        """
+        limb, worlds = self.limb(entity, at, joints), self.world.indices
+        rows = limb.solve(worlds, limb.coordinates(worlds))[1].transpose(0, 2, 1)
+        return self._each(rows[:, [0, 1, 5]] if self.dimension.planar else rows)
+
+    def inverse_kinematics(
+        self,
+        entity: Ref,
+        position: Any,
+        orientation: Any = None,
+        *,
+        at: Sequence[float] | None = None,
+        joints: Target | None = None,
+        tolerance: float = 1e-4,
+        iterations: int = 100,
+    ) -> Solution:
+        """Joint positions, near the present ones and within their limits, that bring a body's point to `position`.
+
+        `position` is one vector, or one for each world. So is `orientation`, if it matters: a quaternion (x, y, z, w),
+        or in 2D an angle. `at` and `joints` are as for `jacobian`. Nothing moves; write the result to the joints or to
+        their motors' targets. For a goal out of reach, `reached` is false and the joints come as near as they can.
+        """
+        limb, worlds, axes = self.limb(entity, at, joints), self.world.indices, self.dimension.axes
+        parts = tuple(np.atleast_1d(position).T)
+        self._expect(parts, axes, "position")
+        goals = self._values(entity, "position", (*parts, 0.0)[:3])
+        if orientation is not None:
+            half = 0.5 * np.asarray(orientation)
+            parts = (0.0, 0.0, np.sin(half), np.cos(half)) if self.dimension.planar else tuple(np.atleast_1d(half).T)
+            self._expect(parts, "xyzw", "orientation")
+            turned = self._values(entity, "orientation", parts)
+            if not turned.any(axis=1).all():
+                raise PhysicsError("orientation must be a quaternion (x, y, z, w) that is not all zeros")
+            goals = np.hstack([goals, turned / np.linalg.norm(turned, axis=1, keepdims=True)])
+        positions, _, ends = limb.solve(worlds, limb.coordinates(worlds), goals, max(operator.index(iterations), 0))
+        results = positions, ends[:, 7], ends[:, 8], ends[:, 7:].max(axis=1) <= tolerance
+        return Solution(limb.joints, *map(self._each, results))
 
     # Controls
 

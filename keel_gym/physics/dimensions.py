@@ -84,6 +84,25 @@ class Physics3D(Physics):
     def apply_torque(self, entity: Ref, tx: Any, ty: Any, tz: Any, local: bool = False) -> None:
         self._push(entity, "torque", (3, 4, 5), (tx, ty, tz), local)
 
+    def height_scan(
+        self, entity: Ref, points: Any, reach: float = 1.0, sees: Target | None = None, turning: bool = True
+    ) -> np.ndarray:
+        """How high a body's origin is over the ground at each of `points`, from -`reach` to `reach`.
+
+        Points are rows of (x, z) around the body. They stay level, and turn with the heading of its X axis. The ground
+        is the highest static shape that is less than `reach` above the body, or whatever `sees` names.
+        """
+        grid = np.array(points, float)
+        if grid.ndim != 2 or grid.shape[1] != 2 or not np.isfinite(grid).all() or not 0 < reach < np.inf:
+            raise PhysicsError("a height scan takes rows of two finite numbers, x and z, and a reach above 0")
+        self.simulation.push()
+        sees, queries = as_key(sees), self.queries
+        key = "heights", entity, grid.tobytes(), reach, sees, turning
+        scan = queries.cached(key, lambda: queries.height_scanner(entity, np.insert(grid, 1, reach, 1), sees, turning))
+        heights = np.empty((self.world.num_worlds, len(grid)))
+        scan(len(heights), self.world.indices, heights)
+        return heights if self.world.shape else heights[0]
+
     def raycast_3d(self, start: Sequence[Any], end: Sequence[Any]) -> list[Any]:
         """Every solid body on the way, nearest first, as dicts of entity_id, point, normal and fraction."""
         return self._raycast(start, end, 0.0, "fraction")

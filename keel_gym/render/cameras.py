@@ -19,7 +19,11 @@ class Camera2D:
 
 @dataclass(frozen=True)
 class Camera3D:
-    """Looks from `eye` at `target`. Both move with the entity that it follows, along `follow_axes`."""
+    """Looks from `eye` at `target`. Both move with the entity that it follows, along `follow_axes`.
+
+    With `turning` the camera is mounted on that body: `eye`, `target` and `up` are in the body's own frame. Up is Y,
+    or on a robot's link Z, unless it is given.
+    """
 
     eye: tuple[float, float, float]
     target: tuple[float, float, float] = (0.0, 0.0, 0.0)
@@ -27,3 +31,5 @@ class Camera3D:
     follow: str | None = None
     follow_axes: str = "xz"
     far: float = 1000.0  # the depth of the sky
+    turning: bool = False
+    up: tuple[float, float, float] | None = None

@@ -70,12 +70,7 @@ def _fill(
 
 @allocating_job
 def draw_flat(
-    shapes: Array,
-    motion: Array,
-    owners: Array,
-    kinds: Array,
-    geometry: Geometry,
-    colors: Array,
+    scenery: tuple[Array, Array, Array, Array, Geometry, Array],
     view: Array,
     centers: Array,
     worlds: Array,
@@ -85,6 +80,7 @@ def draw_flat(
     stop: int,
 ) -> int:
     """`view` is pixels for each unit along X and Y, and the background colour."""
+    shapes, motion, owners, kinds, geometry, colors = scenery
     height, width = images.shape[1:3]
     corners, edges = np.empty((MAX_CORNERS, 2)), np.empty((MAX_CORNERS, 3))
     covered = np.zeros((height, width), np.int64)

@@ -1,19 +1,21 @@
 """Pictures of a world's bodies, for one world or many."""
 
+import math
 import operator
 from typing import Any
 
 import numpy as np
 
 from keel_gym.compiled.threads import Threads
+from keel_gym.compiled.vectors import rotate
 from keel_gym.compiled.work_queue import OUT_OF_MEMORY
-from keel_gym.components import Color
+from keel_gym.components import Color, RobotLink
 from keel_gym.engines.protocol import NO_SHAPE, PLANE, STATIC
 from keel_gym.physics.sync.columns import Sync
 from keel_gym.physics.sync.poses import shape_pose
 from keel_gym.render.cameras import Camera2D, Camera3D
 from keel_gym.render.flat import draw_flat
-from keel_gym.render.solid import draw_solid, view_of
+from keel_gym.render.solid import axes_of, draw_solid
 
 Scene = tuple[Any, Any, Any, Any, Any, Any]
 MAX_SIDE = 8192
@@ -93,17 +95,35 @@ class SceneRenderer:
         zoom = min(out.shape[2] / camera.width, out.shape[1] / camera.height)
         view = np.array([zoom, zoom if camera.y_down else -zoom, *camera.background])
         centers = self._followed(worlds, (*camera.center, 0.0), "xy")
-        return self._job(len(worlds), *scene, view, centers, worlds, out)
+        return self._job(len(worlds), scene, view, centers, worlds, out)
 
     def _draw_solid(self, scene: Scene, worlds: np.ndarray, out: np.ndarray, kind: str) -> int:
         height = out.shape[1]
-        view, eyes = view_of(self.camera, height), self._followed(worlds, self.camera.eye, self.camera.follow_axes)
+        lens = self._views(worlds), 0.5 * height / math.tan(0.5 * self.camera.fov), float(self.camera.far)
         images, depths, labels = (
             out if name == kind else np.empty((0, *out.shape[1:3], channels), dtype)
             for name, (channels, dtype) in CHANNELS.items()
         )
         entities = self.sync.layout.entities
-        return self._job(len(worlds) * height, *scene, entities, view, eyes, worlds, images, depths, labels)
+        return self._job(len(worlds) * height, scene, entities, lens, worlds, (images, depths, labels))
+
+    def _views(self, worlds: np.ndarray) -> np.ndarray:
+        """Each world's eye, and its camera's right, up and forward axes."""
+        camera, store, views = self.camera, self.sync.store, np.empty((len(worlds), 4, 3))
+        if not camera.turning:
+            views[:, 1:] = axes_of(camera, camera.up or (0.0, 1.0, 0.0))
+            views[:, 0] = self._followed(worlds, camera.eye, camera.follow_axes)
+            return views
+        body = store.resolve(camera.follow or 0)
+        slot = self.sync.layout.slot_of.get(body)
+        if slot is None or self.sync.tables.owners[slot] != slot:
+            raise ValueError(f"a Camera3D with turning=True must follow a body, not {camera.follow!r}")
+        up = camera.up or ((0.0, 0.0, 1.0) if RobotLink in store.archetype_of[body].columns else (0.0, 1.0, 0.0))
+        poses = self.sync.poses(slot, worlds)
+        for index, vector in enumerate((camera.eye, *axes_of(camera, up))):
+            views[:, index] = np.stack(rotate(poses[:, 3:].T, vector), axis=1)  # type: ignore[arg-type]
+        views[:, 0] += poses[:, :3]
+        return views
 
     def _followed(self, worlds: np.ndarray, point: tuple[float, ...], axes: str) -> np.ndarray:
         points = np.empty((len(worlds), 3))

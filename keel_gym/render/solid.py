@@ -41,13 +41,15 @@ _RUN = 24  # pixels that share one search for shadow casters
 _PLACED = record(slot=np.int64, position=3, axes=9, half=3, rgb=3, checker=1, shadow=5, sun=3)
 
 
-def view_of(camera: Camera3D, height: int) -> np.ndarray:
-    """The camera's right, up and forward axes, its focal length in pixels, and the depth of the sky."""
+def axes_of(camera: Camera3D, up: Vec) -> Basis:
+    """The camera's right, up and forward axes."""
     forward = unit(sub(camera.target, camera.eye))
     if forward == ZERO or not 0 < camera.fov < math.pi:
         raise ValueError("a Camera3D needs an eye apart from its target, and a fov in radians, from 0 to pi")
-    right = unit(cross(forward, (0.0, 1.0, 0.0) if abs(forward[1]) < 1.0 else (0.0, 0.0, -1.0)))
-    return np.array([*right, *cross(right, forward), *forward, 0.5 * height / math.tan(0.5 * camera.fov), camera.far])
+    right = unit(cross(forward, up))
+    if right == ZERO:
+        right = unit(cross(forward, (0.0, 0.0, -1.0) if abs(forward[2]) < 0.9 else (1.0, 0.0, 0.0)))
+    return right, cross(right, forward), forward
 
 
 @inline
@@ -92,32 +94,29 @@ def _checked(point: Vec, normal: Vec, side: float, blur: float) -> float:
 
 @allocating_job
 def draw_solid(
-    shapes: Array,
-    motion: Array,
-    owners: Array,
-    kinds: Array,
-    geometry: Geometry,
-    colors: Array,
+    scenery: tuple[Array, Array, Array, Array, Geometry, Array],
     entities: Array,
-    view: Array,
-    eyes: Array,
+    lens: tuple[Array, float, float],
     worlds: Array,
-    images: Array,
-    depths: Array,
-    labels: Array,
+    outputs: tuple[Array, Array, Array],
     thread: int,
     start: int,
     stop: int,
 ) -> int:
-    """The range is over the rows of all pictures. Draws into whichever outputs have any worlds."""
+    """The range is over the rows of all pictures. Draws into whichever outputs have any worlds.
+
+    `lens` has each world's eye and axes, then the focal length in pixels and the depth of the sky.
+    """
+    (shapes, motion, owners, kinds, geometry, colors), (views, focal, far) = scenery, lens
+    images, depths, labels = outputs
     height, width = images.shape[1:3]
-    camera, focal, far = (vec(view[0:3]), vec(view[3:6]), vec(view[6:9])), view[9], view[10]
     scene = np.empty(len(owners), _PLACED)
     nearest, hit, normals = np.empty(width), np.empty(width, np.int64), np.empty((width, 3))
     boxes, casters = np.empty((len(owners), 4), np.int64), np.empty(len(owners), np.int64)
-    sideways = scale(camera[0], 1.0 / focal)
     for index in range(start // height, -(-stop // height)):
-        world, eye, count = worlds[index], vec(eyes[index]), 0
+        world, eye, count = worlds[index], vec(views[index, 0]), 0
+        camera = vec(views[index, 1]), vec(views[index, 2]), vec(views[index, 3])
+        sideways = scale(camera[0], 1.0 / focal)
         for slot in range(len(owners)):
             shape = shapes[world, slot]
             visible, rgb, checker, _ = paint_of(colors, world, slot, shape, kinds[world, owners[slot]], False)
@@ -162,8 +161,8 @@ def draw_solid(
                 labels[index, row, column, 0] = entities[owners[scene[hit[column]].slot]] if hit[column] >= 0 else 0
             for run in range(0, width if len(images) else 0, _RUN):
                 _shade_run(
-                    images[index, row], run, min(run + _RUN, width), scene, count, shapes[world], geometry, eye,
-                    leftmost, sideways, focal, nearest, hit, normals, casters,
+                    images[index, row], (run, min(run + _RUN, width)), scene[:count], shapes[world], geometry,
+                    (eye, leftmost, sideways, focal), (nearest, hit, normals, casters),
                 )  # fmt: skip
     return 0
 
@@ -171,21 +170,14 @@ def draw_solid(
 @routine
 def _shade_run(
     pixels: Array,
-    start: int,
-    stop: int,
+    span: tuple[int, int],
     scene: Array,
-    count: int,
     shapes: Array,
     geometry: Geometry,
-    eye: Vec,
-    leftmost: Vec,
-    sideways: Vec,
-    focal: float,
-    nearest: Array,
-    hit: Array,
-    normals: Array,
-    casters: Array,
+    rays: tuple[Vec, Vec, Vec, float],
+    row: tuple[Array, Array, Array, Array],
 ) -> None:
+    (start, stop), (eye, leftmost, sideways, focal), (nearest, hit, normals, casters) = span, rays, row
     low_u, high_u, low_v, high_v = 1e300, -1e300, 1e300, -1e300
     for column in range(start, stop):
         if hit[column] >= 0:
@@ -193,7 +185,7 @@ def _shade_run(
             u, v = dot(point, _ACROSS), dot(point, _ALONG)
             low_u, high_u, low_v, high_v = min(low_u, u), max(high_u, u), min(low_v, v), max(high_v, v)
     found = 0
-    for number in range(count):
+    for number in range(len(scene)):
         shadow = scene[number].shadow
         if shadow[0] <= high_u and shadow[1] >= low_u and shadow[2] <= high_v and shadow[3] >= low_v:
             casters[found] = number

@@ -58,6 +58,13 @@ def _refuse_twins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
+def _numbers(value: Any) -> Any:
+    """An array field's elements. Its component checks their shape and kind."""
+    if isinstance(value, list):
+        return [_numbers(each) for each in value]
+    return float(value) if isinstance(value, str) and value in NON_FINITE else value
+
+
 class SceneReader:
     def __init__(self, world: World, source: PathLike | dict[str, Any]) -> None:
         world.store.require_open_layout("load a scene")
@@ -246,6 +253,8 @@ class SceneReader:
 
     def _value(self, schema: Schema, field: str, value: Any, where: str) -> Any:
         hint, tag, what = schema.types[field], schema.tags.get(field), f"{schema.cls.__name__}.{field}"
+        if field in schema.arrays:
+            return _numbers(value)
         if type(value) is float and hint is float:
             pass
         elif tag == "entity":

@@ -5,6 +5,8 @@ import json
 import math
 from typing import Any
 
+import numpy as np
+
 from keel_gym.ecs import World
 from keel_gym.ecs.component import known_components, schemas
 from keel_gym.errors import SceneError
@@ -37,7 +39,9 @@ def save_scene(world: World, path: PathLike) -> None:
             raise SceneError(f"{path}: {where}: another component is also named {cls.__name__}; rename one")
         for field, value in fields.items():
             tag = schemas[cls].tags.get(field)
-            if tag == "entity":
+            if field in schemas[cls].arrays:
+                fields[field] = np.where(np.isfinite(value), np.array(value, object), np.array(value, str)).tolist()
+            elif tag == "entity":
                 fields[field] = store.name_of.get(value, value) if value in store.archetype_of else 0
             elif tag == "mesh" and value:
                 if not 0 < value <= len(mesh_names):

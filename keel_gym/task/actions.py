@@ -4,16 +4,20 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from keel_gym.components import BodyType, JointType, Motor
+from keel_gym.components import BodyType, Motor
 from keel_gym.errors import TaskError, suggest
-from keel_gym.task.declarations import label, number
+from keel_gym.task.declarations import for_each, has_one_coordinate, joints_of, label, number
 
 if TYPE_CHECKING:
     from keel_gym.task.world import TaskWorld
+
+
+Apply = Callable[[np.ndarray, int], None]
 
 
 class Effector(NamedTuple):
@@ -23,7 +27,7 @@ class Effector(NamedTuple):
     """
 
     names: list[str]
-    apply: Callable[[np.ndarray, int], None]
+    apply: Apply
     every_tick: bool
     bounds: tuple[np.ndarray, np.ndarray] | None = None
 
@@ -31,6 +35,26 @@ class Effector(NamedTuple):
 class Action(ABC):
     @abstractmethod
     def bind(self, world: "TaskWorld") -> Effector: ...
+
+
+def _limited(world: "TaskWorld", limit: float | str, what: str, width: int, build: Callable[[float], Apply]) -> Apply:
+    """`build(limit)`. A limit that names one of the task's fields follows it as it is changed or randomised."""
+    if limit not in world.fields.nominal or not isinstance(limit, str):
+        return build(number(world.task, limit, what))
+    name, fields, worlds = limit, world.fields, world.indices
+    built_for = number(world.task, fields.nominal[name], name)
+    built = build(built_for)
+
+    def apply(values: np.ndarray, first: int) -> None:
+        nonlocal built, built_for
+        value = fields.value(name, worlds)
+        if type(value) is np.ndarray:
+            values, first, value = values[:, first : first + width] * value[:, None], 0, 1.0
+        if value != built_for:
+            built, built_for = build(number(world.task, value, name)), value
+        built(values, first)
+
+    return apply
 
 
 @dataclass(frozen=True)
@@ -42,8 +66,8 @@ class _BodyAction(Action):
     angular: ClassVar[bool] = False
     moves_kinematic: ClassVar[bool] = False
 
-    def _resolve(self, world: "TaskWorld") -> tuple[list[str], list[int], float]:
-        """The columns' names, their axes as indices, and the limit."""
+    def _resolve(self, world: "TaskWorld") -> tuple[list[str], list[int]]:
+        """The columns' names, and their axes as indices."""
         dimension, kind = world.physics.dimension, type(self).__name__
         possible = "z" if self.angular and dimension.planar else dimension.axes
         axes = possible if self.axes is None else self.axes.lower()
@@ -53,7 +77,14 @@ class _BodyAction(Action):
         if body_type == BodyType.STATIC or (body_type == BodyType.KINEMATIC and not self.moves_kinematic):
             raise TaskError(f'{kind}("{self.entity}") can never move a {body_type.name} body; make it DYNAMIC')
         names = [f"{label(world.store, self.entity)}.{kind.lower()}_{axis}" for axis in axes]
-        return names, ["xyz".index(axis) for axis in axes], number(world.task, self.limit, f"{kind}'s limit")
+        return names, ["xyz".index(axis) for axis in axes]
+
+    def _effector(
+        self, world: "TaskWorld", names: list[str], build: Callable[[float], Apply], every_tick: bool
+    ) -> Effector:
+        return Effector(
+            names, _limited(world, self.limit, f"{type(self).__name__}'s limit", len(names), build), every_tick
+        )
 
 
 @dataclass(frozen=True)
@@ -65,18 +96,22 @@ class Force(_BodyAction):
     one_way: bool = False  # as a thruster: values under 0 do nothing
 
     def bind(self, world: "TaskWorld") -> Effector:
-        names, axes, limit = self._resolve(world)
+        names, axes = self._resolve(world)
         if self.at is not None and (not self.local or len(self.at) != len(world.physics.dimension.axes)):
             raise TaskError(f'Force("{self.entity}"): `at` is a point in the body\'s frame, and needs local=True')
-        mix = np.eye(6 if self.at is None else 9)[[axis + 3 * self.angular for axis in axes]] * limit
-        push = world.physics.pusher(self.entity, mix, self.local, (*(self.at or ()), 0, 0, 0)[:3])
+        mix = np.eye(6 if self.at is None else 9)[[axis + 3 * self.angular for axis in axes]]
         sync, worlds = world.physics.simulation.push, world.indices
 
-        def apply(values: np.ndarray, first: int) -> None:
-            sync()
-            push(len(worlds), worlds, np.maximum(values, 0.0) if self.one_way else values, first)
+        def build(limit: float) -> Apply:
+            push = world.physics.pusher(self.entity, mix * limit, self.local, (*(self.at or ()), 0, 0, 0)[:3])
 
-        return Effector(names, apply, every_tick=True)
+            def apply(values: np.ndarray, first: int) -> None:
+                sync()
+                push(len(worlds), worlds, np.maximum(values, 0.0) if self.one_way else values, first)
+
+            return apply
+
+        return self._effector(world, names, build, every_tick=True)
 
 
 @dataclass(frozen=True)
@@ -89,15 +124,15 @@ class Impulse(_BodyAction):
     """One impulse at the start of the step."""
 
     def bind(self, world: "TaskWorld") -> Effector:
-        names, axes, limit = self._resolve(world)
+        names, axes = self._resolve(world)
 
-        def apply(values: np.ndarray, first: int) -> None:
+        def apply(limit: float, values: np.ndarray, first: int) -> None:
             parts: list[Any] = [0.0] * len(world.physics.dimension.axes)
             for column, axis in enumerate(axes, first):
                 parts[axis] = values[:, column] * limit
             world.physics.apply_impulse(self.entity, *parts)
 
-        return Effector(names, apply, every_tick=False)
+        return self._effector(world, names, lambda limit: partial(apply, limit), every_tick=False)
 
 
 @dataclass(frozen=True)
@@ -107,11 +142,14 @@ class Velocity(_BodyAction):
     moves_kinematic = True
 
     def bind(self, world: "TaskWorld") -> Effector:
-        names, axes, limit = self._resolve(world)
+        names, axes = self._resolve(world)
         dimension = world.physics.dimension
         fields = [(dimension.angular_velocity * 3 if self.angular else dimension.velocity)[axis] for axis in axes]
-        places = [(self.entity, dimension.body, field, limit, 0.0) for field in fields]
-        return Effector(names, world.writer(places), every_tick=True)
+
+        def build(limit: float) -> Apply:
+            return world.writer([(self.entity, dimension.body, field, limit, 0.0) for field in fields])
+
+        return self._effector(world, names, build, every_tick=True)
 
 
 @dataclass(frozen=True)
@@ -121,39 +159,73 @@ class AngularVelocity(Velocity):
 
 @dataclass(frozen=True)
 class JointMotor(Action):
-    """Drives joints by "torque", "velocity" or "position".
+    """Drives joints, by name or pattern, in the mode "torque", "velocity", "position" or "pd".
 
-    Without a limit, torques span each joint's `max_force`, and positions its range.
+    Each one's target is `offset + limit * value`. Without a limit, torques span its `max_force`, and positions its
+    range. `offset="scene"` is the pose that the scene gives the joints. `kp` and `kd` replace the joints' own gains.
+    Those and `limit` may be one number, one for each joint, or a dict by name or pattern.
     """
 
-    joints: str | Sequence[str]
+    joints: str | Sequence[str | int]
     mode: str = "torque"
-    limit: float | str | None = None
+    limit: Any = None
+    offset: Any = None
+    kp: Any = None
+    kd: Any = None
 
     def bind(self, world: "TaskWorld") -> Effector:
         modes = {motor.name.lower(): motor for motor in Motor if motor != Motor.OFF}
         if self.mode not in modes:
             raise TaskError(f'JointMotor has no mode "{self.mode}"{suggest(self.mode, modes)}')
-        cls, places = world.physics.dimension.joint, []
-        joints = world.store.members(self.joints) or (self.joints,)
+        store, cls = world.store, world.physics.dimension.joint
+        joints = self._drivable(world)
+        if self.mode != "pd" and (self.kp is not None or self.kd is not None):
+            raise TaskError(f'JointMotor: kp and kd are for the mode "pd", not "{self.mode}"')
+        for name in ("kp", "kd"):
+            if getattr(self, name) is not None:
+                for joint, gain in zip(joints, self._for_each(world, joints, name)):
+                    world.set(joint, cls, **{name: gain})
+        fields = world[0].get(joints, cls)
+        span = (
+            (-fields["max_force"], fields["max_force"]) if self.mode == "torque" else (fields["lower"], fields["upper"])
+        )
+        unbounded = ~(np.isfinite(span).all(axis=0) & (self.mode != "velocity")) & (self.limit is None)
+        slack = (fields["kp"] + fields["kd"] == 0) & (self.mode == "pd")
+        for faulty, problem in (
+            (unbounded, f"bounds on its {self.mode}; give a limit"),
+            (slack, "gains; give kp and kd"),
+        ):
+            if faulty.any():
+                raise TaskError(f'JointMotor: joint "{label(store, joints[faulty.argmax()])}" has no {problem}')
+        world.set(joints, cls, motor=modes[self.mode])
+        middles = (span[1] + span[0]) / 2 if self.limit is None else np.zeros(len(joints))
+        if self.offset is not None:
+            middles = fields["position"] if str(self.offset) == "scene" else self._for_each(world, joints, "offset")
+
+        def build(limit: Any) -> Apply:
+            lines = zip(joints, np.broadcast_to(limit, len(joints)), middles)
+            return world.writer(
+                [(joint, cls, "target", float(factor), float(middle)) for joint, factor, middle in lines]
+            )
+
+        names = [f"{label(store, joint)}.{self.mode}" for joint in joints]
+        if isinstance(self.limit, str):
+            return Effector(names, _limited(world, self.limit, "JointMotor's limit", len(names), build), False)
+        limits = (span[1] - span[0]) / 2 if self.limit is None else self._for_each(world, joints, "limit")
+        return Effector(names, build(limits), every_tick=False)
+
+    def _for_each(self, world: "TaskWorld", joints: tuple[int, ...], name: str) -> np.ndarray:
+        value, what = getattr(self, name), f"JointMotor's {name}"
+        return for_each(world.store, joints, number(world.task, value, what) if isinstance(value, str) else value, what)
+
+    def _drivable(self, world: "TaskWorld") -> tuple[int, ...]:
+        joints = joints_of(world, self.joints)
         for joint in joints:
-            fields = world.get(joint, cls)[0]
-            low, high = {
-                "torque": (-fields["max_force"], fields["max_force"]),
-                "position": fields[["lower", "upper"]],
-            }.get(self.mode, (-np.inf, np.inf))
-            if self.limit is not None:
-                high = number(world.task, self.limit, "JointMotor's limit")
-                low = -high
-            who = f'JointMotor: joint "{label(world.store, joint)}"'
-            if fields["joint_type"] not in (JointType.HINGE, JointType.SLIDER):
-                raise TaskError(f"{who} is no HINGE or SLIDER, so it has no motor")
-            if not np.isfinite(high - low):
-                raise TaskError(f"{who} has no bounds on its {self.mode}; give a limit")
-            world.set(joint, cls, motor=modes[self.mode])
-            places.append((joint, cls, "target", float(high - low) / 2, float(high + low) / 2))
-        names = [f"{label(world.store, joint)}.{self.mode}" for joint in joints]
-        return Effector(names, world.writer(places), every_tick=False)
+            if not has_one_coordinate(world, joint):
+                raise TaskError(
+                    f'JointMotor: joint "{label(world.store, joint)}" is no HINGE or SLIDER, so it has no motor'
+                )
+        return joints
 
 
 @dataclass(frozen=True, init=False)

@@ -39,7 +39,9 @@ class Task:
     scene: ClassVar[Any] = None  # a file's name or path, or a scene as a dict
     actions: ClassVar[Any] = ()  # declared actions or a space for `act`; or a dict of either
     observations: ClassVar[Any] = ()  # terms for a flat space, or a dict of them for a Dict space
+    privileged: ClassVar[Any] = ()  # exact terms for a critic, which obs_type="privileged" adds to the policy's
     randomize: ClassVar[Any] = ()
+    persistent: ClassVar[tuple[type, ...]] = ()  # components that outlive an episode, until a seeded reset
     agents: ClassVar[tuple[str, ...]] = ()  # with several, actions, observations and rewards are dicts by agent
     teams: ClassVar[tuple[tuple[str, ...], ...]] = ()  # who plays with whom against an opponent; by default each alone
 
@@ -52,7 +54,7 @@ class Task:
     max_steps: ClassVar[int | None] = 500
     observation_dtype: ClassVar[type] = np.float32
     observation_noise: ClassVar[float] = 0.0  # a standard deviation
-    action_delay: ClassVar[int] = 0  # steps
+    action_delay: ClassVar[int | tuple[int, int]] = 0  # steps, or the least and the most that an episode draws
 
     camera: ClassVar[Any] = None  # None frames the whole scene
     image_size: ClassVar[tuple[int, int]] = (84, 84)  # of pixel observations: width, height
@@ -101,8 +103,15 @@ class Task:
         """The terms behind each `obs_type`. Extend it to offer more."""
         if obs_type == "state":
             return self.with_hook(self.observations)
+        if obs_type == "privileged":
+            if not self.privileged or self.agents:
+                raise ValueError(
+                    f'obs_type="privileged" needs one agent, and terms in {type(self).__name__}.privileged'
+                )
+            terms = self.observations_for("state")
+            return {**(terms if isinstance(terms, Mapping) else {"policy": terms}), "privileged": self.privileged}
         if obs_type not in Image.KINDS:
-            raise ValueError(f'unknown obs_type "{obs_type}"{suggest(obs_type, ("state", *Image.KINDS))}')
+            raise ValueError(f'unknown obs_type "{obs_type}"{suggest(obs_type, ("state", "privileged", *Image.KINDS))}')
         return {agent: Image(obs_type) for agent in self.agents} or Image(obs_type)
 
     def with_hook(self, terms: Any) -> Any:

@@ -13,7 +13,7 @@ from keel_gym.ecs import Pooled
 from keel_gym.ecs.component import schema_of
 from keel_gym.ecs.storage import Column
 from keel_gym.errors import TaskError
-from keel_gym.task.declarations import label, number
+from keel_gym.task.declarations import as_tuple, joints_of, label, number
 
 if TYPE_CHECKING:
     from keel_gym.task.world import TaskWorld
@@ -25,12 +25,20 @@ class Field(NamedTuple):
     column: Column
     row: int
     name: str
+    element: int = 0  # of an array field
+
+
+class BodyVector(NamedTuple):
+    """One of nine numbers along a body's own axes: its velocity, its angular velocity, and which way is down."""
+
+    slot: int
+    number: int
 
 
 class Cell(NamedTuple):
     """A column that compiled code reads by itself: (value - origin) * factor, or 0 where `alive` is false."""
 
-    value: Field
+    value: Field | BodyVector
     origin: Field | None = None
     alive: Field | None = None
     factor: float = 1.0
@@ -42,12 +50,23 @@ class Sensor(NamedTuple):
     names: list[str]
     cells: Sequence[Cell] = ()
     read: Callable[["TaskWorld"], np.ndarray] | None = None
-    bounds: tuple[float, float] | None = None
+    bounds: tuple[Any, Any] | None = None
+    noise: tuple[float, float] = (0.0, 0.0)  # a normal deviation, and an even half-width
 
 
 class Observation(ABC):
+    """The base of all terms."""
+
     @abstractmethod
     def bind(self, world: "TaskWorld") -> Sensor: ...
+
+    def sensors(self, world: "TaskWorld", noisy: bool) -> list[Sensor]:
+        """A term that holds others overrides this."""
+        return [self.bind(world)]
+
+
+def sensors_of(world: "TaskWorld", terms: Any, noisy: bool) -> list[Sensor]:
+    return [each for term in as_tuple(terms, Observation, "observations") for each in term.sensors(world, noisy)]
 
 
 class Query:
@@ -57,22 +76,22 @@ class Query:
         self.terms = terms
 
 
-def _entities(world: "TaskWorld", target: Any) -> tuple[int, ...]:
+def entities_of(world: "TaskWorld", target: Any, cls: Any) -> tuple[int, ...]:
     if not isinstance(target, Query):
-        return world.store.members(target) or (world.store.resolve(target),)
+        return world.store.entities(target, cls)
     found = tuple(sorted(world.query(*target.terms).entities()))
     if not found:
         raise TaskError(f"Query{target.terms} matches no entity")
     return found
 
 
-def _field(world: "TaskWorld", entity: Any, cls: type, name: str) -> Field:
-    return Field(*world.store.place_of(entity, cls), name)
+def _field(world: "TaskWorld", entity: Any, cls: type, name: str, element: int = 0) -> Field:
+    return Field(*world.store.place_of(entity, cls), name, element)
 
 
 class View(Observation):
-    """Fields of a component, for an entity, several, a pool or a `Query`. A pool's members add an `alive` column,
-    and read 0 while dead.
+    """Fields of a component, for an entity, several, a pattern, a pool or a `Query`. A pool's members add an `alive`
+    column, and read 0 while dead.
 
     `relative_to` subtracts another entity's fields; `local` then turns a whole vector into that entity's frame, or
     into the target's own.
@@ -97,14 +116,18 @@ class View(Observation):
         cells: list[Cell] = []
         names, starts = [], []
         suffix = "" if self.relative_to is None else f"-{self.relative_to}"
-        for entity in _entities(world, self.target):
+        for entity in entities_of(world, self.target, cls):
             pooled = world.has_component(entity, Pooled)
             alive = _field(world, entity, Pooled, "alive") if pooled else None
             starts.append((entity, len(cells)))
             for field in self.fields:
-                origin = None if self.relative_to is None else _field(world, self.relative_to, cls, field)
-                cells.append(Cell(_field(world, entity, cls, field), origin, alive, factor))
-                names.append(f"{label(world.store, entity)}.{field}{suffix}{'@local' * self.local}")
+                shape = schema_of(cls).arrays.get(field, np.dtype(float)).shape
+                for element, index in enumerate(np.ndindex(shape)):
+                    value = _field(world, entity, cls, field, element)
+                    origin = None if self.relative_to is None else _field(world, self.relative_to, cls, field, element)
+                    cells.append(Cell(value, origin, alive, factor))
+                    which = str(list(index)) if index else ""
+                    names.append(f"{label(world.store, entity)}.{field}{which}{suffix}{'@local' * self.local}")
             if alive is not None:
                 cells.append(Cell(alive))
                 names.append(f"{label(world.store, entity)}.alive")
@@ -147,13 +170,13 @@ class Orientation(Observation):
 
 
 class JointState(Observation):
-    """Each joint's position and velocity."""
+    """Each joint's position and velocity. A pattern stands for the hinges and sliders that it matches."""
 
     def __init__(self, *joints: str) -> None:
         self.joints = joints
 
     def bind(self, world: "TaskWorld") -> Sensor:
-        return View(self.joints, world.physics.dimension.joint, "position", "velocity").bind(world)
+        return View(joints_of(world, self.joints), world.physics.dimension.joint, "position", "velocity").bind(world)
 
 
 @dataclass(frozen=True)
@@ -164,8 +187,8 @@ class Contact(Observation):
     b: Any = None
 
     def bind(self, world: "TaskWorld") -> Sensor:
-        firsts = _entities(world, self.a)
-        seconds = None if self.b is None else _entities(world, self.b)
+        firsts = entities_of(world, self.a, world.physics.queries.physical)
+        seconds = None if self.b is None else entities_of(world, self.b, world.physics.queries.physical)
         others = [label(world.store, each) for each in seconds] if seconds else ["anything"]
         names = [f"{label(world.store, first)}.touched.{other}" for first in firsts for other in others]
         world.physics.queries.refuse_the_impossible(self.a if isinstance(self.a, str) else firsts, seconds)
@@ -205,7 +228,10 @@ class Lidar(Observation):
             for pitch in self.pitches
             for angle in angles
         ]
-        rays, sees = reach * np.array(vectors), None if self.sees is None else _entities(world, self.sees)
+        rays, sees = (
+            reach * np.array(vectors),
+            None if self.sees is None else entities_of(world, self.sees, world.physics.queries.physical),
+        )
         if self.turning and not planar and world.has_component(self.entity, RobotLink):  # whose own up is Z
             rays = rays[:, [0, 2, 1]] * (1.0, -1.0, 1.0)
         kind = f"lidar_{self.sees}" if isinstance(self.sees, str) else "lidar"
@@ -224,11 +250,12 @@ class Computed(Observation):
     def bind(self, world: "TaskWorld") -> Sensor:
         function = getattr(world.task, self.function) if isinstance(self.function, str) else self.function
         title = self.function if isinstance(self.function, str) else getattr(function, "__name__", "computed")
-        sample = np.asarray(function(world))
+        with world.fields.building(noting=False):  # it will be called anew, and so sees any change
+            sample = np.asarray(world.fields.call(function, world))
         width = len(self.names) if self.names else sample.shape[-1] if sample.ndim > 1 else 1
 
         def read(selected: "TaskWorld") -> np.ndarray:
-            values, count = np.asarray(function(selected)), selected.num_worlds
+            values, count = np.asarray(world.fields.call(function, selected)), selected.num_worlds
             if values.dtype.kind not in "biuf" or values.shape not in (
                 (count, width),
                 (count,) if width == 1 else None,

@@ -9,29 +9,43 @@ import numpy as np
 from keel_gym.compiled.jit import Array, Record, inline, routine
 from keel_gym.compiled.jobs import job
 from keel_gym.compiled.memory import BOOL, FLOAT64, kind_of, load, read_number
+from keel_gym.compiled.vectors import unit, unrotate, vec
 from keel_gym.engines.protocol import record
 from keel_gym.errors import TaskError
 from keel_gym.physics.sync.columns import Sync
+from keel_gym.physics.sync.poses import entity_pose
 from keel_gym.physics.sync.rows import POSE, pose_field
-from keel_gym.task.declarations import as_tuple
-from keel_gym.task.observations import Cell, Field, Observation
+from keel_gym.task.observations import BodyVector, Cell, Field, sensors_of
 
 _FIELD = record(address=np.int64, stride=np.int64, kind=np.int64, slot=np.int64)
 _CELL = record(value=_FIELD, origin=_FIELD, alive=_FIELD, column=np.int64, factor=1)
+Bodies = tuple[Array, Array, Array]  # motion, frames and gravity
+_IN_FRAME = POSE + 6  # as a kind, plus a `BodyVector`'s index
 _RUN = 64  # worlds gathered together, so that their rows stay in the cache from one cell to the next
 BOUND = float(np.finfo(np.float32).max)  # Gymnasium warns of infinite bounds
 
 
 @routine
-def _read(field: Record, bodies: tuple[Array, Array], world: int) -> float:
+def _read(field: Record, bodies: Bodies, world: int) -> float:
     address = field.address + world * field.stride
     if field.kind < POSE:
         return read_number(address, field.kind)
-    return pose_field(bodies[0][world, field.slot], bodies[1][world, field.slot], address, field.kind - POSE)
+    motion, frame, index = bodies[0][world, field.slot], bodies[1][world, field.slot], field.kind - _IN_FRAME
+    if index < 0:
+        return pose_field(motion, frame, address, field.kind - POSE)
+    vector = (
+        vec(motion.velocity)
+        if index < 3
+        else vec(motion.angular_velocity)
+        if index < 6
+        else unit(vec(bodies[2][world]))
+    )
+    value = unrotate(entity_pose(motion, frame)[1], vector)[index % 3]
+    return value if index < 6 else min(max(value, -1.0), 1.0)
 
 
 @inline
-def _value(cell: Record, bodies: tuple[Array, Array], world: int) -> float:
+def _value(cell: Record, bodies: Bodies, world: int) -> float:
     value, origin = cell.value, cell.origin
     if value.kind == FLOAT64 and origin.kind == FLOAT64:
         number = load(value.address + world * value.stride, np.float64)
@@ -40,9 +54,7 @@ def _value(cell: Record, bodies: tuple[Array, Array], world: int) -> float:
 
 
 @job
-def _gather(
-    cells: Array, bodies: tuple[Array, Array], worlds: Array, out: Array, thread: int, start: int, stop: int
-) -> int:
+def _gather(cells: Array, bodies: Bodies, worlds: Array, out: Array, thread: int, start: int, stop: int) -> int:
     """Returns whether any value is out of bounds."""
     sound = True
     for first in range(start, stop, _RUN):
@@ -73,9 +85,7 @@ def _any_outside(low: Array, high: Array, out: Array, thread: int, start: int, s
 
 
 @job
-def _measure(
-    cells: Array, bodies: tuple[Array, Array], worlds: Array, lengths: Array, thread: int, start: int, stop: int
-) -> int:
+def _measure(cells: Array, bodies: Bodies, worlds: Array, lengths: Array, thread: int, start: int, stop: int) -> int:
     for index in range(start, stop):
         total = 0.0
         for number in range(len(cells)):
@@ -84,11 +94,14 @@ def _measure(
     return 0
 
 
-def _locate(field: Field | None) -> tuple[int, int, int, int]:
+def _locate(field: Field | BodyVector | None) -> tuple[int, int, int, int]:
     if field is None:
         return 0, 0, FLOAT64, 0
+    if isinstance(field, BodyVector):
+        return 0, 0, _IN_FRAME + field.number, field.slot
     address, stride, kind, slot = field.column.locate(field.name, field.row)
-    return address, stride, kind_of(field.column.fields[field.name].dtype) if kind is None else kind, slot
+    held = field.column.fields[field.name].dtype
+    return address + field.element * held.itemsize, stride, kind_of(held) if kind is None else kind, slot
 
 
 def _over_cells(work: Any, sync: Sync, cells: Sequence[Cell], columns: Iterable[int]) -> Callable[..., int]:
@@ -101,7 +114,8 @@ def _over_cells(work: Any, sync: Sync, cells: Sequence[Cell], columns: Iterable[
         nonlocal bound, placement
         if placement != store.placement:
             table = np.array([(*map(_locate, cell[:3]), column, cell.factor) for cell, column in listed], _CELL)
-            bound, placement = sync.threads.bind(work, table, (sync.tables.motion, sync.layout.frames)), store.placement
+            bodies = sync.tables.motion, sync.layout.frames, sync.tables.gravity
+            bound, placement = sync.threads.bind(work, table, bodies), store.placement
         return bound(count, worlds, out)
 
     return run
@@ -118,18 +132,19 @@ def ruler(sync: Sync, cells: Sequence[Cell]) -> Callable[..., int]:
 
 
 class Columns:
-    """Terms side by side in one flat array."""
+    """Terms side by side in one flat array. Unless it is `noisy`, the terms' own noise is left out."""
 
-    def __init__(self, world: Any, terms: Any, dtype: type) -> None:
+    def __init__(self, world: Any, terms: Any, dtype: type, noisy: bool = False) -> None:
         self.names: list[str] = []
         self.dtype = dtype
         self._readers = []
         columns: list[int] = []
-        cells, bounds = [], []
-        for term in as_tuple(terms, Observation, "observations"):
-            sensor, start = term.bind(world), len(self.names)
+        cells, bounds, noise = [], [], []
+        for sensor in sensors_of(world, terms, noisy):
+            start = len(self.names)
+            noise += [sensor.noise] * len(sensor.names)
             self.names += sensor.names
-            bounds += [sensor.bounds or (-BOUND, BOUND)] * len(sensor.names)
+            bounds += np.broadcast_to(np.transpose(sensor.bounds or (-BOUND, BOUND)), (len(sensor.names), 2)).tolist()
             cells += sensor.cells
             columns += range(start, start + len(sensor.cells))
             if sensor.read:
@@ -139,6 +154,7 @@ class Columns:
         self.low, self.high = np.array(bounds, dtype).T.copy()
         self._any_outside = world.physics.simulation.threads.bind(_any_outside, self.low, self.high)
         self._gather = world.gatherer(cells, columns)
+        self._add_noise = world.noise(np.array(noise, float).T.copy()) if np.any(noise) else None
 
     def read(self, world: Any) -> np.ndarray:
         out: np.ndarray = np.empty((len(world.indices), len(self.names)), self.dtype)
@@ -154,4 +170,7 @@ class Columns:
                     f'the observation "{self.names[column]}" is {out[row, column]} in world {world.indices[row]}; '
                     f"it must be a number from {self.low[column]:.3g} to {self.high[column]:.3g}"
                 )
+        if self._add_noise:
+            self._add_noise(world.indices, out)
+            np.clip(out, self.low, self.high, out)
         return out

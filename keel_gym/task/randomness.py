@@ -8,7 +8,7 @@ import hashlib
 import math
 import numbers
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,29 @@ def _draw(streams: Array, worlds: Array, normal: bool, steps: Array, out: Array)
             streams[world, DRAWN] = drawn
 
 
+@kernel
+def _add_noise(streams: Array, steps: Array, sizes: Array, key: int, worlds: Array, out: Array) -> None:
+    """`sizes` has each column's deviation, and its half-width for even noise. Each `key` has draws of its own."""
+    for index in range(len(worlds)):
+        world = worlds[index]
+        start = _mix(_mix(streams[world, SEED] + _GOLDEN) + streams[world, EPISODE] * _GOLDEN)
+        counter, spare = _mix(_mix(start ^ _mix(np.uint64(steps[world] + 1))) + np.uint64(key)), math.nan
+        for column in range(out.shape[1]):
+            if sizes[1, column]:
+                counter += _GOLDEN
+                out[index, column] += sizes[1, column] * (2.0 * _unit(counter) - 1.0)
+            if sizes[0, column]:
+                normal, spare = spare, math.nan
+                if normal != normal:  # Box and Muller's method gives two at a time
+                    counter += _GOLDEN + _GOLDEN
+                    radius, angle = (
+                        math.sqrt(-2.0 * math.log(1.0 - _unit(counter - _GOLDEN))),
+                        2.0 * math.pi * _unit(counter),
+                    )
+                    normal, spare = radius * math.cos(angle), radius * math.sin(angle)
+                out[index, column] += sizes[0, column] * normal
+
+
 _NO_STEPS = np.zeros(0, np.int64)
 
 
@@ -67,13 +90,18 @@ class Streams:
     def __init__(self, num_worlds: int) -> None:
         self.state = np.zeros((num_worlds, 3), np.uint64)
         self.seeded = np.zeros(num_worlds, bool)  # by a seed, or by a snapshot
-        self._draw = bind(_draw, self.state)
+        self._draw, self._noises = bind(_draw, self.state), 0
 
     def refresh(self, worlds: np.ndarray) -> None:
         """Give a new seed to each of these worlds that was never given one."""
         fresh = worlds[~self.seeded[worlds]]
         if len(fresh):
             self.state[fresh, SEED] = np.frombuffer(os.urandom(8 * len(fresh)), np.uint64)
+
+    def noise(self, steps: np.ndarray, sizes: np.ndarray) -> Callable[[np.ndarray, np.ndarray], None]:
+        """A `(worlds, out)` that adds noise of its own, which depends on nothing but the seed, episode and step."""
+        self._noises += 1
+        return bind(_add_noise, self.state, steps, sizes, self._noises)
 
     def draw(self, worlds: np.ndarray, count: int, normal: bool, steps: np.ndarray = _NO_STEPS) -> np.ndarray:
         out = np.empty((len(worlds), count))

@@ -9,7 +9,9 @@ from keel_gym.compiled.vectors import compose, inverse, unrotate
 from keel_gym.ecs import World
 from keel_gym.ecs.world import Ref, Target
 from keel_gym.errors import TaskError
+from keel_gym.physics.api import as_key
 from keel_gym.physics.contacts import ASK_BEGAN, ASK_ENDED, ASK_IMPULSE, ASK_TOUCHED, ASK_TOUCHING
+from keel_gym.task.fields import TaskFields
 from keel_gym.task.observations import Cell, View
 from keel_gym.task.observer import Columns, gatherer, ruler
 from keel_gym.task.randomness import Rng, Streams
@@ -21,7 +23,11 @@ class TaskWorld(World):
 
     def __init__(self, task: Any) -> None:
         super().__init__()
-        self.task = task
+        self.task, self.fields = task, TaskFields(task)
+        self.actors: Any = None
+        self.memories: dict[str, np.ndarray] = {}  # what terms and actions remember of an episode
+        self._flights: dict[Any, np.ndarray] = {}  # by feet and ground: their times, and whether they just touched
+        self._air_times: dict[Any, np.ndarray] = {}
         self.options: dict[str, Any] = {}  # in `reset`, what the caller passed
         self._bridge: Any = None
         self._observers: dict[Any, Columns] = {}
@@ -46,6 +52,56 @@ class TaskWorld(World):
     def steps(self) -> np.ndarray:
         """How many steps each world's episode has taken, the current one included."""
         return self._steps[self.selection].copy()
+
+    @property
+    def action(self) -> Any:
+        """The action of the step, as `act` gets it: clipped, but before any delay. 0 after a reset."""
+        return self.actors.remembered(0, self.selection)
+
+    @property
+    def previous_action(self) -> Any:
+        """That of the step before, or zeros in an episode's first."""
+        return self.actors.remembered(1, self.selection)
+
+    @property
+    def action_names(self) -> Any:
+        return self.actors.names
+
+    def air_time(self, feet: Target, ground: Target | None = None) -> Any:
+        """The seconds, in whole steps, since each foot touched the ground or anything; several feet add an axis.
+
+        In the step when a foot lands it is still the length of the flight, and after that 0. A task's first call for
+        some feet must be in `reward`, `terminated` or an observation, so that they are timed from the start.
+        """
+        key, physical = (as_key(feet), as_key(ground)), self._bridge.queries.physical
+        if key not in self._air_times:
+            pair = (
+                self.store.entities(feet, physical),
+                None if ground is None else self.store.entities(ground, physical),
+            )
+            if pair not in self._flights:
+                self._bridge.queries.refuse_the_impossible(*pair)
+                self._flights[pair] = self.remember(f"air_time/{pair}", (2, len(pair[0])))
+            self._air_times[key] = self._flights[pair][:, 0, slice(None) if self.store.members(feet, physical) else 0]
+        return self._air_times[key][self.selection].copy()
+
+    def time_flights(self, seconds: float) -> None:
+        """The batch calls this after each step's ticks."""
+        for (feet, ground), memory in self._flights.items():
+            times, touched = memory[:, 0], self.touched(feet, ground)
+            touched = touched.any(axis=2) if ground else touched
+            memory[:, 0], memory[:, 1] = np.where(memory[:, 1] != 0, 0.0, times) + seconds * ~touched, touched
+
+    def remember(self, name: str, shape: tuple[int, ...], dtype: Any = float) -> np.ndarray:
+        """An array over all worlds for a term or an action of one's own. Resets zero it, and snapshots carry it."""
+        if self.store.sealed:
+            raise TaskError(
+                f"{name.partition('/')[0]} has to be kept from an episode's start; declare it among the observations, "
+                "or use it in reward or terminated"
+            )
+        while name in self.memories:
+            name += "+"
+        return self.memories.setdefault(name, np.zeros((self.store.num_worlds, *shape), dtype))
 
     def touched(self, a: Target, b: Target | None = None) -> Any:
         return self._bridge.ask(self, a, b, ASK_TOUCHED)
@@ -72,7 +128,8 @@ class TaskWorld(World):
         if key not in self._observers:
             if len(self._observers) > 256:
                 self._observers.clear()
-            self._observers[key] = Columns(self._bridge.world, terms, self.task.observation_dtype)
+            with self.fields.building():
+                self._observers[key] = self.columns(terms)
         return self._observers[key].read(self)
 
     def distance(self, a: Ref, b: Ref, axes: str | None = None) -> np.ndarray:
@@ -97,6 +154,12 @@ class TaskWorld(World):
         """World-space vectors, one a world, along a body's own axes."""
         x, y, z, *_ = *vectors.T, 0.0
         return np.stack(unrotate(self.rotation(entity), (x, y, z))[: vectors.shape[-1]], axis=-1)
+
+    def columns(self, terms: Any, noisy: bool = False) -> Columns:
+        return Columns(self._bridge.world, terms, self.task.observation_dtype, noisy)
+
+    def noise(self, sizes: np.ndarray) -> Callable[[np.ndarray, np.ndarray], None]:
+        return self._streams.noise(self._steps, sizes)
 
     def gatherer(self, cells: Sequence[Cell], columns: Iterable[int]) -> Callable[..., Any]:
         return gatherer(self._bridge.simulation.sync, cells, columns)

@@ -8,10 +8,11 @@ import numpy as np
 from keel_gym.compiled.jit import bind
 from keel_gym.engines.filters import filter_by
 from keel_gym.engines.laws import MAX_CORNERS
-from keel_gym.engines.protocol import DYNAMIC
+from keel_gym.engines.protocol import DYNAMIC, STATIC
 from keel_gym.errors import PhysicsError
 from keel_gym.physics.contacts import Question
 from keel_gym.physics.model.schema import HAS_COLLIDER
+from keel_gym.physics.queries.heights import scan_heights
 from keel_gym.physics.queries.overlap import shared_area
 from keel_gym.physics.queries.rays import MISS, Fan, Scenery, cast_one, scan, scenery_of
 from keel_gym.physics.simulation import Simulation
@@ -25,6 +26,7 @@ class Queries:
         self._cache: dict[Any, Any] = {}
         self.known: dict[Any, Any] = {}  # contact questions, once the layout can no longer change
         self._revision = -1
+        self.physical = simulation.dimension.body, simulation.dimension.collider  # what a pattern may match
 
     def cached(self, key: Any, build: Callable[..., Any], *args: Any) -> Any:
         simulation = self.simulation
@@ -55,7 +57,7 @@ class Queries:
         return slot
 
     def slots(self, target: Any) -> list[int]:
-        return [self.slot(entity) for entity in self.store.members(target) or (target,)]
+        return [self.slot(entity) for entity in self.store.entities(target, self.physical)]
 
     def shapes(self, target: Any) -> np.ndarray:
         """The slots of some entities and of their parts."""
@@ -73,7 +75,7 @@ class Queries:
                 if len(set(slots)) < len(slots):
                     raise ValueError(f"{target!r} names an entity twice")
                 place[slots] = np.arange(len(slots))
-                shape += [len(slots)] if self.store.members(target) else []
+                shape += [len(slots)] if self.store.members(target, self.physical) else []
             places.append(place)
         self.refuse_the_impossible(a, b)
         return Question(self.simulation.contacts, places, tuple(shape), kind, (self.simulation.layout.entities, owners))
@@ -135,6 +137,14 @@ class Queries:
         fan = Fan(slot, targets[owners[targets] != slot], sees is not None, rays, bool(turning))
         room = scratch(rays.shape), scratch((MAX_CORNERS, 2)), scratch((3,))
         return simulation.threads.bind(scan, self._scene(), simulation.layout.frames, fan, room)
+
+    def height_scanner(self, entity: Any, points: np.ndarray, sees: Any, turning: bool) -> Callable[..., int]:
+        simulation, slot = self.simulation, self.slot(entity, body=True)
+        owners = simulation.tables.owners
+        static = self._in_any_world(simulation.dimension.body, "body_type", lambda types: types == STATIC)
+        targets = np.flatnonzero(static[owners]) if sees is None else self.shapes(sees)
+        grid = Fan(slot, targets[owners[targets] != slot], sees is not None, points, bool(turning))
+        return simulation.threads.bind(scan_heights, self._scene(), simulation.layout.frames, grid)
 
     def overlapper(self, a: Any, b: Any) -> Callable[..., None]:
         return bind(shared_area, *self._scene()[:4], self.shapes(a), self.shapes(b), np.empty((3, 2 * MAX_CORNERS, 2)))

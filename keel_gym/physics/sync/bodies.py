@@ -163,7 +163,7 @@ def _is_sound(body: Record) -> bool:
 def finish_step(
     kinds: Array,
     data: Data,
-    moving: Array,
+    bodies: tuple[Array, Array],
     found: Array,
     planar: bool,
     dt: float,
@@ -174,15 +174,16 @@ def finish_step(
 ) -> int:
     """Move kinematic bodies on, and forget the step's marks and, if it was `loaded`, its forces.
 
-    A world that blew up is noted as a fault, with the slot to blame.
+    `bodies` are all that move, and enough of them to show that a world blew up. Such a world is noted as a fault,
+    with the slot to blame.
     """
-    flags = 0
+    flags, visited = 0, bodies[0] if loaded else bodies[1]
     for world in range(start, stop):
         if data.world_changes[world]:
             data.world_changes[world] = 0
             for slot in range(kinds.shape[1]):
                 data.changes[world, slot] = 0
-        for slot in moving:
+        for slot in visited:
             kind, body = kinds[world, slot], data.motion[world, slot]
             if loaded:
                 put(body.force, ZERO)

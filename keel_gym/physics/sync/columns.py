@@ -380,6 +380,12 @@ class Sync:
         if self._placement != self.store.placement:
             self._bind()
 
+    def _moving_bodies(self) -> tuple[np.ndarray, np.ndarray]:
+        """All of them, and those to visit after each step. In joint coordinates a tree's leaves speak for the rest."""
+        moving, forest = np.flatnonzero(self.layout.moving), self.layout.forest
+        inner = [] if self.measures or self.tables.planar else [*(forest.parent_of.keys() & forest.children_of.keys())]
+        return moving, np.setdiff1d(moving, inner)
+
     def _sources(self, components: tuple[type, ...], count: int) -> Sources:
         places = np.zeros((count, len(components), 2), np.int64)
         for port in self.ports:
@@ -416,7 +422,7 @@ class Sync:
         self._measure_joints = launch(measure_joints, model, data, structure)
         self._add_marks, self._clear_marks = launch(add_marks, marks, self.store.dirty), launch(clear_marks, marks)
         self._release_pending = bind(release_pending, layout.pending, t.motion, t.kinds, t.planar)
-        self._finish_step = launch(finish_step, t.kinds, data, np.flatnonzero(layout.moving), self.found, t.planar)
+        self._finish_step = launch(finish_step, t.kinds, data, self._moving_bodies(), self.found, t.planar)
         self._read_poses = launch(read_poses, t.motion, layout.frames)
         for port in self._compared:
             port.choose_rows()

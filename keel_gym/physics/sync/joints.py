@@ -58,7 +58,8 @@ def _free_rotation(joint: Record, state: Record, kind: int) -> tuple[Quat, Vec]:
 
 
 @routine
-def _child_state(joint: Record, state: Record, kind: int, parent: State) -> State:
+def child_state(joint: Record, state: Record, kind: int, parent: State) -> State:
+    """Where a joint puts its child."""
     rotation, relative_rate = _free_rotation(joint, state, kind)
     put(state.rotation, rotation)
     put(state.angular_velocity, relative_rate)
@@ -119,7 +120,7 @@ def _fit_stack(
         chosen, reached, axis = visit % len(edges), parent, ZERO
         for index in range(len(edges)):
             axis = rotate(reached[1], vec(joints[index].axis)) if index == chosen else axis
-            reached = _child_state(joints[index], states[index], edges[index].kind, reached)
+            reached = child_state(joints[index], states[index], edges[index].kind, reached)
         offset, rate, spin = sub(child[0], reached[0]), sub(child[3], reached[3]), sub(child[4], reached[4])
         error = (
             (0.0, 0.0, child[2] - reached[2]) if planar else to_rotation_vector(compose(child[1], inverse(reached[1])))
@@ -222,7 +223,7 @@ def pose_joints(
                 ends, near = (parent, state_of(motion, world, edge.child)), states[index].position
                 measure_joint(joints[index], states[index], edge.kind, ends[0], ends[1], near, structure.planar)
                 continue
-            child, state = motion[world, edge.child], _child_state(joints[index], states[index], edge.kind, parent)
+            child, state = motion[world, edge.child], child_state(joints[index], states[index], edge.kind, parent)
             put(child.position, state[0])
             put(child.orientation, state[1])
             put(child.velocity, state[3])

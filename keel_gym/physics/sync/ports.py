@@ -17,6 +17,7 @@ from keel_gym.physics.sync.rows import (
     Poses,
     Rows,
     compare_rows,
+    read_fields,
     read_rows,
     refresh_rows,
     write_rows,
@@ -65,7 +66,7 @@ class Port:
         poses = Poses(tables.motion, layout.frames, layout.pending, tables.kinds, tables.planar)
         notes = layout.joint_marks if self.of_joints else layout.marks, layout.edited, sync.store.dirty
         if self.column.port is self:
-            self._read = sync.threads.bind(read_rows, rows, poses)
+            self._read, self._read_fields = (sync.threads.bind(job, rows, poses) for job in (read_rows, read_fields))
             self._write = Threads(1).bind(write_rows, rows, poses, (*notes, np.zeros((2, rows.column[2]), np.uint8)))
         else:
             known = layout.known(self.column.schema.cls)[..., None].view(np.uint8)
@@ -82,12 +83,23 @@ class Port:
         self._read(len(worlds), worlds, rows, out.view(np.uint8))
         return out
 
+    def read_floats(self, worlds: np.ndarray, rows: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
+        """Some fields, shaped (worlds, rows, fields)."""
+        if self._placement != self.sync.store.placement:
+            self._bind()
+        out = np.empty((len(worlds), len(rows), len(names)))
+        self._read_fields(len(worlds), self._rules_for(names), (worlds, rows), out)
+        return out
+
+    def _rules_for(self, names: tuple[str, ...]) -> np.ndarray:
+        if names not in self._chosen_rules:
+            self._chosen_rules[names] = self.rules[[self.reader.names.index(name) for name in names]]
+        return self._chosen_rules[names]
+
     def write(self, worlds: np.ndarray, rows: np.ndarray, fields: dict[str, Any], uniform: bool) -> bool:
         """Returns False, having written nothing, for what only the next push can judge."""
         names, sync = tuple(fields), self.sync
-        rules = self._chosen_rules.get(names)
-        if rules is None:
-            rules = self._chosen_rules[names] = self.rules[[self.reader.names.index(name) for name in names]]
+        rules = self._rules_for(names)
         values = np.empty((len(names), len(worlds), rows.shape[1]))
         for index, value in enumerate(fields.values()):
             values[index] = value

@@ -132,6 +132,30 @@ def read_rows(
     return 0
 
 
+@job
+def read_fields(
+    rows: Rows, poses: Poses, rules: Array, where: tuple[Array, Array], out: Array, thread: int, start: int, stop: int
+) -> int:
+    """The same for only some fields, all of them floats."""
+    worlds, chosen = where
+    for index in range(start, stop):
+        world = worlds[index]
+        for number in range(len(chosen)):
+            slot, address = rows.slots[chosen[number]], _at(rows.column, world, chosen[number])
+            for place_in_row in range(len(rules)):
+                rule = rules[place_in_row]
+                if rule.role == STORED:
+                    value = load(address + rule.offset, np.float64)
+                elif rule.role == ALIAS:
+                    value = load(_at(rows.table, world, slot) + rule.source, np.float64)
+                elif rule.role == ROTATION and poses.planar:
+                    value = poses.motion[world, slot].angle
+                else:
+                    value = pose_field(poses.motion[world, slot], poses.frames[world, slot], address, rule.source)
+                out[index, number, place_in_row] = value
+    return 0
+
+
 @inline
 def _store_number(address: int, kind: int, value: float) -> None:
     if kind == FLOAT64:
