@@ -125,7 +125,7 @@ class KeelVecEnv(BatchAccess, VecEnv):
             self.set_attr(*method_args[:2])
             return [True] * len(worlds)
         if method_name == "get_wrapper_attr":
-            return self.get_attr(*method_args, indices=indices)
+            return self.get_attr(method_args[0], indices)
         if method_name == "pin" and indices is not None:
             method_kwargs["worlds"] = list(dict.fromkeys(worlds))
         return [getattr(self, method_name)(*method_args, **method_kwargs)] * len(worlds)

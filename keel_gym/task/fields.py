@@ -23,7 +23,7 @@ class TaskFields:
 
         def note(instance: Any, name: str) -> Any:
             noted.add(name)
-            return plain.__getattribute__(instance, name)
+            return object.__getattribute__(instance, name)
 
         members = {"__getattribute__": note, "__module__": plain.__module__, "__qualname__": plain.__qualname__}
         self._classes = plain, type(plain.__name__, (plain,), members)

@@ -139,7 +139,8 @@ class Columns:
         self.dtype = dtype
         self._readers = []
         columns: list[int] = []
-        cells, bounds, noise = [], [], []
+        cells: list[Cell] = []
+        bounds, noise = [], []
         for sensor in sensors_of(world, terms, noisy):
             start = len(self.names)
             noise += [sensor.noise] * len(sensor.names)

@@ -45,7 +45,7 @@ class Limb:
         self._solve, self._states = simulation.threads.bind(solve_chain, chain, scratch), t.joint_states
 
     def coordinates(self, worlds: np.ndarray, field: str = "position") -> np.ndarray:
-        return self._states[field][np.ix_(worlds, self.rows)]
+        return self._states[field][worlds[:, None], self.rows]
 
     def solve(self, worlds: np.ndarray, start: np.ndarray, goals: Any = None, iterations: int = 0) -> tuple[Any, ...]:
         """The three results of `solve_chain`. Without goals, the joints stay at `start`."""
