@@ -94,7 +94,7 @@ class Runner(keel.Task):
         (x, y, z), turn, tilt = view["lookat"], math.radians(view["azimuth"]), math.radians(view["elevation"])
         back, up = view["distance"] * math.cos(tilt), -view["distance"] * math.sin(tilt)
         eye = x - back * math.cos(turn), z + up, back * math.sin(turn) - y
-        return keel.Camera3D(eye, (x, z, -y), follow="robot/torso")
+        return keel.Camera3D(eye, (x, z, -y), follow=vars(self).get("torso"))
 
     @property
     def observations(self) -> list[keel.Computed]:
@@ -107,7 +107,8 @@ class Runner(keel.Task):
     def setup(self, world: keel.TaskWorld) -> None:
         own = str(self.xml_file).startswith((".", "~"))
         folder = Path() if own else Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
-        keel.physics.load_mjcf(world, folder / Path(self.xml_file).expanduser())
+        first_body = keel.physics.load_mjcf(world, folder / Path(self.xml_file).expanduser())[1]
+        vars(self)["torso"] = world.store.name_of[first_body]  # for the camera, whatever the file calls it
         world.spawn(Stride(), name="stride")
 
     def reset(self, world: keel.TaskWorld, rng: keel.Rng) -> None:

@@ -84,8 +84,12 @@ class Blueprint:
         self.path, self.name = path, name
         self.entities: list[tuple[str | None, list[Any]]] = []
         self.meshes: list[Mesh] = []
+        self._names: set[str] = set()
 
     def add(self, name: str | None, *components: Any) -> int:
+        if name in self._names:
+            raise PhysicsError(f'{self.path}: two of its elements would both be "{self.name}/{name}"; rename one')
+        self._names |= set() if name is None else {name}
         self.entities.append((None if name is None else f"{self.name}/{name}", list(components)))
         return len(self.entities)
 

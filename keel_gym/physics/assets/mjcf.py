@@ -66,7 +66,6 @@ class Mjcf(Blueprint):
         self._file = file = Compiled(path)
         self._model = m = file.model
         self._ids: dict[tuple[str, int], int] = {}
-        self._names: set[str] = set()
         self._poses = [placement]  # of the bodies, at qpos0
         for body in range(1, m.nbody):
             self._poses.append(self._poses[m.body_parentid[body]] @ pose_of(m.body_pos[body], m.body_quat[body]))
@@ -123,7 +122,6 @@ class Mjcf(Blueprint):
         name = self._file.name(element, index)
         if not name or element not in ("body", "joint", "geom") or name in self._names:
             name = f"{element}/{name or f'#{index}'}"
-        self._names.add(name)
         entity = self._ids[element, index] = self.add(name, *components)
         return entity
 
