@@ -6,6 +6,10 @@ import gymnasium
 import numpy as np
 import pytest
 from collision_rig import WIDTH, MujocoRig, difference
+from scipy.spatial.transform import Rotation
+
+from keel_gym.engines.simd.collision import footholds
+from keel_gym.engines.simd.collision.convex import terrain
 
 mujoco = pytest.importorskip("mujoco")
 
@@ -102,6 +106,19 @@ def test_other_shapes_are_as_deep_as_in_mujoco_and_mostly_touch_at_its_points(ki
     errors = np.array([difference(*both, ("position", "normal", "separation")) for both in results])
     assert shallow.sum() > 50 and np.abs(np.diff(depths))[shallow | (depths[:, 1] == 0)].max() < 3e-4
     assert np.mean(errors[shallow] < 2e-3) >= share
+
+
+def test_a_foot_on_hills_touches_alike_in_lanes_and_one_at_a_time():
+    quick, general = (two_shapes("hills", "foot", 'margin=".001"') for _ in range(2))
+    colliders = general.scene._colliders
+    colliders[colliders == footholds.field_sphere.address] = terrain.terrain_convex.address
+    rng, errors, hills = np.random.default_rng(0), [], Rotation.from_quat(quick.model.body_quat[1], scalar_first=True)
+    for _ in range(100):
+        qpos = random_poses(rng)
+        qpos[:, :3] = hills.apply(rng.uniform((-0.52, -0.47, 0.01), (0.52, 0.47, 0.05), (WIDTH, 3)))
+        pairs = zip(quick.compare(qpos), general.compare(qpos))
+        errors += [difference(one, other) for (one, _), (other, _) in pairs if len(other.pairs)]
+    assert len(errors) > 400 and np.mean(np.array(errors) < 1e-9) > 0.98
 
 
 @pytest.mark.parametrize("name", ["half_cheetah", "ant", "humanoid"])

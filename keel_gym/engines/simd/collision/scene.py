@@ -9,6 +9,7 @@ from keel_gym.engines.protocol import MESH, NO_SHAPE, Tables
 from keel_gym.engines.simd.collision import (
     box_box,
     filters,
+    footholds,
     grid,
     materials,
     narrow_phase,
@@ -85,6 +86,9 @@ class CollisionScene:
         forms, hull_meshes = self._survey()
         self._movers = int(np.count_nonzero(forms.any(axis=1) & (self._slots["moving"] != 0)))
         colliders = self._choose_colliders(forms)
+        small_feet = soft is not None and (HEIGHT_FIELD, SPHERE) in colliders
+        if small_feet:
+            colliders[HEIGHT_FIELD, SPHERE] = footholds.field_sphere
         self._colliders = np.zeros(FORMS * FORMS, np.int64)
         for (first, second), collider in colliders.items():
             self._colliders[first * FORMS + second] = collider.address
@@ -99,6 +103,8 @@ class CollisionScene:
             "mix": materials.mix_rigid if soft is None else materials.mix_soft,
             "find_points": narrow_phase.find_rigid_points if soft is None else narrow_phase.find_soft_points,
         }
+        if small_feet:
+            self._stages["any_terrain"] = terrain.terrain_convex
         if tables.planar:
             self._stages["read_outlines"] = polygons.read_outlines
         if self._movers > stages.CROWD:
@@ -153,6 +159,9 @@ class CollisionScene:
             "pair_table": table_of(soft.pairs),
             "soft_shapes": len(self._slots),
             "explicit_pairs": len(self._explicit),
+            "window": footholds.VERTICES,
+            "window_heights": footholds.VERTICES,
+            "heights": self._tables.geometry.heights,
             "explicit_rows": self._explicit_rows,
         }
 

@@ -107,6 +107,7 @@ def collide(place: int) -> int:
             work.lanes, work.collider = alike, work.colliders[min(form_a, form_b) * FORMS + max(form_a, form_b)]
             if _lacks(work, work.collider):
                 return NO_ROOM
+            work.start = before
             run(work.find_points, own)
             if work.count > work.capacity:
                 return NO_ROOM

@@ -61,10 +61,12 @@ CANDIDATE = Struct(a=int, b=int, lanes=int, explicit=int, material=int)
 CORNER = Struct(point=3, score=1)
 EDGE = Struct(start=2, end=2, normal=2, separation=1)
 """Of a 2D outline, counter-clockwise. `separation` is for the pair at hand."""
+WINDOW = Struct(vertex=3, normal=3, height=1, nearest=3, square=1, place=1)
+"""A vertex of the height field under a sphere, and the triangle with the same number."""
 
 WORK = Struct(
     margin=1, slop=1, shift=3, travel=3, distance=1, direction=3,
-    first=int, second=int, lanes=int, collider=int, material=int, count=int,
+    first=int, second=int, lanes=int, collider=int, material=int, start=int, count=int,
     shared=[COLLISION], poses=[POSE], points=[POINT], materials=[MATERIAL], capacity=int,
     soft=int, planar=int, parents_collide=int, multiple_contacts=int,
     shape_table=TABLE, soft_table=TABLE, pair_table=TABLE, meshes=[MESH_INFO],
@@ -74,12 +76,13 @@ WORK = Struct(
     candidates=[CANDIDATE], candidate_count=int, candidate_room=int, material_count=int, material_room=int,
     crowded=int, corners=[CORNER], grid=int, space=int, missing=[int],
     edges=[EDGE], spare_edges=[EDGE], polygon_corners=[VEC], read_outlines=int,
+    window=[WINDOW], window_heights=[1], heights=[float], any_terrain=int,
     place_shapes=int, search_grid=int, mix=int, find_points=int, merge_points=int, colliders=[int],
 )  # fmt: skip
-"""The first two lines are a collider's task: to add the points within `margin` of shape `first`, and `second` moved by
-`shift`, for `lanes`. Over the substep the second moves by `travel` against the first, and an overlap of less than
-`slop` that it slides past is no collision. A collider whose shapes have edges or curves sets `distance` and
-`direction` to a separating plane."""
+"""The first two lines are a collider's task: to add, from `start` on and for `lanes`, the points within `margin` of
+shape `first`, and `second` moved by `shift`. Over the substep the second moves by `travel` against the first, and an
+overlap of less than `slop` that it slides past is no collision. A collider whose shapes have edges or curves sets
+`distance` and `direction` to a separating plane."""
 
 work_at = WORK.at
 
@@ -100,6 +103,16 @@ def first_lane(lanes: int) -> int:
 @inline
 def with_vector(v: Vec, lane: int, value: Vec) -> Vec:
     return with_lane(v[0], lane, value[0]), with_lane(v[1], lane, value[1]), with_lane(v[2], lane, value[2])
+
+
+@inline
+def point_for(work: Record, feature: int) -> Record:
+    """For a collider that numbers each lane's points from 0: the pair's point with that number, new if need be."""
+    point = work.points[work.start + feature]
+    if work.start + feature == work.count:
+        point.feature, point.lanes = feature, 0
+        work.count += 1
+    return point
 
 
 @inline

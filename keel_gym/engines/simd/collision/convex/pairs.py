@@ -17,7 +17,7 @@ _UP = (0.0, 1.0, 0.0)
 def plane_hull(place: int) -> int:
     """The corners of the face that best faces the plane, among those at the hull's lowest vertex."""
     work = work_at(place)
-    space, start = space_at(work.space), work.count
+    space = space_at(work.space)
     for lane in range(WIDTH):
         if not work.lanes >> lane & 1:
             continue
@@ -40,7 +40,7 @@ def plane_hull(place: int) -> int:
             touch = space.touches[index]
             if touch.separation <= (min(space.margin, space.b.center[1]) if space.soft else space.margin):
                 add_touch(space, touch.position, _UP, touch.separation)
-        leave_lane(work, lane, start)
+        leave_lane(work, lane)
     return 0
 
 
@@ -74,7 +74,7 @@ def _slides_onto_a_box(space: Record) -> bool:
 @Stage
 def convex_convex(place: int) -> int:
     work = work_at(place)
-    space, start, lanes = space_at(work.space), work.count, work.lanes
+    space, lanes = space_at(work.space), work.lanes
     first, second = work.shapes[work.first], work.shapes[work.second]
     x, y, z = face_separations(second, first, sub(add(second.center, work.shift), first.center))
     lanes &= bits(most(most(x, y), z) - first.radius <= work.margin)
@@ -92,5 +92,5 @@ def convex_convex(place: int) -> int:
         work.direction = with_vector(work.direction, lane, from_frame(space.axes, space.normal))
         if space.soft or not _slides_onto_a_box(space):
             run(space.add_manifold, work.space)
-        leave_lane(work, lane, start)
+        leave_lane(work, lane)
     return 0

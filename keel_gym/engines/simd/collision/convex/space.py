@@ -8,7 +8,16 @@ from keel_gym.compiled.structs import Memory, Struct
 from keel_gym.compiled.vectors import Basis, Vec, add, from_frame, into_frame, sub
 from keel_gym.engines.protocol import BVH_NODE, Geometry
 from keel_gym.engines.simd.collision.convex.hulls import FACE, HULL_INFO, VERTEX, Hulls
-from keel_gym.engines.simd.collision.workspace import CAPSULE, HULL, MOST_POINTS, SPHERE, THREE_VECS, VEC, with_vector
+from keel_gym.engines.simd.collision.workspace import (
+    CAPSULE,
+    HULL,
+    MOST_POINTS,
+    SPHERE,
+    THREE_VECS,
+    VEC,
+    point_for,
+    with_vector,
+)
 
 MOST_SUPPORTS = 68  # the vertices of an expanding polytope
 MOST_FACETS = 4 * MOST_SUPPORTS
@@ -100,14 +109,11 @@ def add_touch(space: Record, position: Vec, normal: Vec, separation: float) -> N
 
 
 @routine
-def leave_lane(work: Record, lane: int, start: int) -> None:
-    """Put the touches into the points from `start` on, with their places as features."""
+def leave_lane(work: Record, lane: int) -> None:
+    """Put the touches into the pair's points, with their places as features."""
     space = space_at(work.space)
     for index in range(min(space.touch_count, MOST_POINTS)):
-        touch, point = space.touches[index], work.points[start + index]
-        if start + index == work.count:
-            point.feature, point.lanes = index, 0
-            work.count += 1
+        touch, point = space.touches[index], point_for(work, index)
         point.position = with_vector(point.position, lane, add(space.origin, from_frame(space.axes, touch.position)))
         point.normal = with_vector(point.normal, lane, from_frame(space.axes, touch.normal))
         point.separation = with_lane(point.separation, lane, touch.separation)

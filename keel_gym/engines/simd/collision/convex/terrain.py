@@ -17,7 +17,9 @@ from keel_gym.engines.simd.collision.narrow_phase import ADVANCES, ARRIVED
 from keel_gym.engines.simd.collision.workspace import HEIGHT_FIELD, MOST_POINTS, SKIN, SPHERE, work_at
 
 _MOST_TOUCHES = MOST_POINTS // 2  # once thinned out
-_FAINT = 0.14  # a depth, as a share of that under the triangle's whole plane
+# MuJoCo keeps a hidden touch on a height field if it is this share as deep as under the triangle's whole plane.
+FAINT = 0.14
+LEAST_FIT = 0.1  # the cosine between its normal and the face's, below which it comes from a prism's wall
 
 
 @inline
@@ -180,9 +182,9 @@ def _touch_triangle(space: Record, index: int) -> None:
         b.center = add_scaled(center, space.travel, time)
     if separation <= space.margin and (time == 0.0 or closing > 0.0):  # else it has gone by
         if not _is_exposed(space, index, weights):
-            if not (space.soft and a.form == HEIGHT_FIELD and dot(space.normal, outward) > 0.1):
+            if not (space.soft and a.form == HEIGHT_FIELD and dot(space.normal, outward) > LEAST_FIT):
                 _touch_face_alone(space, outward)
-            elif separation - space.margin < _FAINT * (plane_separation - space.margin):
+            elif separation - space.margin < FAINT * (plane_separation - space.margin):
                 _touch_along_face_normal(space, outward)
         elif b.form == SPHERE:
             touch_nearest(space)
@@ -224,7 +226,7 @@ def _drop_twins(space: Record, start: int) -> None:
 @Stage
 def terrain_convex(place: int) -> int:
     work = work_at(place)
-    space, start = space_at(work.space), work.count
+    space = space_at(work.space)
     for lane in range(WIDTH):
         if not work.lanes >> lane & 1:
             continue
@@ -248,5 +250,5 @@ def terrain_convex(place: int) -> int:
                 _thin_out_patches(space)
         if space.touch_count > (MOST_POINTS if space.soft and space.a.form == HEIGHT_FIELD else 1):
             _thin_out_patches(space)
-        leave_lane(work, lane, start)
+        leave_lane(work, lane)
     return 0
