@@ -132,3 +132,55 @@ def test_each_part_of_a_table_bears_its_share(engine):
     assert lab.physics.contact_force(floor, table)[:2] == approx([3, -weight], rel=0.03)
     ((event),) = world.read_events(lab.physics.dimension.event)
     assert (event.entity_a, event.entity_b, event.impulse) == approx((floor, table, weight / 60), rel=0.03)
+
+
+def furnish(self, world):
+    world.spawn(Transform3D(y=-1), RigidBody3D(body_type=keel.BodyType.STATIC), Collider3D(1, 9, 0.5, 9), name="floor")
+    world.spawn(Transform3D(x=2), RigidBody3D(body_type=keel.BodyType.KINEMATIC), Collider3D(1), name="paddle")
+    box = world.spawn(Transform3D(), RigidBody3D(), Collider3D(1, 0.3, 0.2, 0.1), keel.CenterOfMass(0.1), name="box")
+    tail = world.spawn(Transform3D(), RigidBody3D(), Collider3D(radius=0.1), name="tail")
+    world.spawn(Joint3D(JointType.HINGE, box, tail, child_x=0.5), name="hinge")
+    world.add_pool("balls", 2, Transform3D(y=1), RigidBody3D(), Collider3D(radius=0.2))
+
+
+WRITES = [
+    lambda world, x: world.set("box", Transform3D, y=1 + x),
+    lambda world, x: world.set("box", Transform3D, rot_x=3 * x, rot_y=2 * x, rot_z=-3 * x),
+    lambda world, x: world.set("box", RigidBody3D, vel_x=x, mass=1 + x),
+    lambda world, x: world.set("box", keel.CenterOfMass, y=0.1 * x),
+    lambda world, x: world.set("hinge", Joint3D, position=x, damping=x),
+    lambda world, x: world.set("paddle", Transform3D, z=0.1 * x),
+    lambda world, x: world.set("floor", Transform3D, y=-1 - x),
+    lambda world, x: world.physics.apply_impulse("tail", 0, x, 0),
+    lambda world, x: (world.despawn_from("balls"), world.spawn_from("balls", Transform3D(z=3 + x))),
+]
+
+
+def test_writes_mean_the_same_in_lent_columns_and_a_failed_step_leaves_no_trace():
+    """One env has its columns lent out, one does not, and one first fails each step after writing other things."""
+    rng, writes = np.random.default_rng(0), []
+
+    def act(self, world, action):
+        for write, mask, value in writes:
+            write(world[mask], value)
+
+    def draw():
+        return [(WRITES[rng.integers(len(WRITES))], rng.random(3) < 0.6, rng.random()) for _ in range(2)]
+
+    members = {"scene": None, "setup": furnish, "act": act, "gravity": (0, -1, 0), "reward": lambda *_: 0.0}
+    members |= {"actions": keel.Force("box"), "observations": keel.JointState("hinge"), "max_steps": 7}
+    plain, lent, failing = (started(3, **members) for _ in range(3))
+    for cls in (Transform3D, RigidBody3D, Joint3D, keel.CenterOfMass, keel.Pooled):
+        list(lent.world.query(cls))
+    for _ in range(40):
+        writes[:] = [*draw(), (lambda world, _: world.physics.simulation.push() or 1 / 0, slice(None), 0)]
+        with pytest.raises(ZeroDivisionError):
+            failing.step(np.ones((3, 3)))
+        writes[:] = draw()
+        poses = []
+        for envs in (plain, lent, failing):
+            for array in envs.physics.simulation.engine.data().values():  # an undo drops the engine's warm starts
+                array[...] = 0
+            envs.step(np.ones((3, 3)))
+            poses.append(envs.world.get(["floor", "paddle", "box", "tail", "balls"], Transform3D).tolist())
+        assert np.array(poses[1:]) == approx(np.array([poses[0]] * 2), abs=1e-6)

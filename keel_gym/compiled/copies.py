@@ -12,6 +12,8 @@ from keel_gym.compiled.memory import copy_bytes
 _COPY = np.dtype(
     [(name, np.int64) for name in ("target", "target_stride", "source", "source_stride", "size", "always")]
 )
+_RUN = 128  # worlds copied together, so that their rows stay in the cache from one array to the next
+_SMALL = 32  # bytes: a joint's coordinates
 
 
 class Copy(NamedTuple):
@@ -40,16 +42,22 @@ def plan(copies: Iterable[Copy]) -> np.ndarray:
 @job
 def copy_all(copies: Array, written: Array, thread: int, start: int, stop: int) -> int:
     """Copy in every world, and clear `written`."""
-    for copy in copies:
-        target, source, size = copy.target, copy.source, copy.size
-        if copy.always and copy.target_stride == copy.source_stride == size:
-            copy_bytes(target + start * size, source + start * size, (stop - start) * size)
-            continue
-        for world in range(start, stop):
-            if copy.always or written[world]:
-                copy_bytes(target + world * copy.target_stride, source + world * copy.source_stride, size)
-    for world in range(start, stop):
-        written[world] = False
+    for first in range(start, stop, _RUN):
+        last = min(first + _RUN, stop)
+        for copy in copies:
+            target, source, size = copy.target, copy.source, copy.size
+            if copy.always and copy.target_stride == copy.source_stride == size:
+                copy_bytes(target + first * size, source + first * size, (last - first) * size)
+                continue
+            for world in range(first, last):
+                if copy.always or written[world]:
+                    to, of = target + world * copy.target_stride, source + world * copy.source_stride
+                    if size == _SMALL:  # given as a constant, so that it takes no call
+                        copy_bytes(to, of, _SMALL)
+                    else:
+                        copy_bytes(to, of, size)
+        for world in range(first, last):
+            written[world] = False
     return 0
 
 

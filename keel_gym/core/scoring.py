@@ -100,7 +100,7 @@ class Scorer:
     def summary(self, world: TaskWorld) -> dict[str, Any]:
         """What the selected worlds' episodes came to."""
         summary: dict[str, Any] = (
-            {"reward_terms": dict(zip(self.names, self.totals[world.indices].T))} if self.names else {}
+            {"reward_terms": dict(zip(self.names, self.totals.take(world.indices, 0).T))} if self.names else {}
         )
         success = self._task.success(world)
         if self._task.agents and isinstance(success, Mapping):

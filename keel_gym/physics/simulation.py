@@ -52,7 +52,7 @@ class Simulation:
         if pull.shape != (len(dimension.axes),) or not (np.abs(pull) <= LIMIT).all():
             raise PhysicsError(f"gravity must be {len(dimension.axes)} finite numbers, not {gravity}")
         x, y, z = np.pad(pull, (0, 3 - len(pull))).tolist()
-        self.world, self.dimension = world, dimension
+        self.world, self._store, self.dimension = world, world.store, dimension
         self.substeps = _count("substeps", substeps, MAX_SUBSTEPS)
         self.threads = Threads(_count("workers", workers, 1024), world.store.num_worlds)
         self.sync = Sync(world, dimension, (x, y, z), cls, self.threads)
@@ -71,6 +71,8 @@ class Simulation:
         raise TypeError("physics holds engine memory and cannot be copied or pickled; use get_state or Scene.save")
 
     def push(self) -> None:
+        if self._store.writes == self.sync.pushed_at and self.sync.reshapes == self._checked:
+            return
         self.soft.follow_layout()
         self.sync.push()
         if self.sync.reshapes != self._checked:
@@ -87,11 +89,13 @@ class Simulation:
         self.push()
         if dt > 0.0:
             dt = float(dt)
-            self.soft.push()
+            if self.tables.soft:
+                self.soft.push()
             if not self.checkpoint.sealed:
                 self.checkpoint.save()
                 self.contacts.duration = dt
-            self.sync.release(dt)
+            if self.sync.waiting:
+                self.sync.release(dt)
             try:
                 rows = self.engine.step(dt, self.substeps)
             except Unsupported as error:

@@ -75,7 +75,8 @@ class Sync:
         self.loaded = False  # whether any body may have a force
         self.moves_statics = False  # whether a static body may have been moved since the first push
         self._compared: list[Port] = []
-        self._store_revision = self._writes = self._placement = -1
+        self.pushed_at = -1  # the store's count of writes, if nothing has been left to push since it was that
+        self._store_revision = self._placement = -1
         self._lent = self._started = self._has_kinematic = False
         self._unpushed = NEW
 
@@ -92,7 +93,7 @@ class Sync:
             if port.column.port:
                 port.column.lend()
         if self.layout.update(force):
-            self._unpushed |= NEW
+            self._unpushed, self.pushed_at = self._unpushed | NEW, -1
             self._open_ports()
         self._store_revision = store.revision
 
@@ -155,7 +156,7 @@ class Sync:
         """Have the next push treat some slots and some joints as written, with a mark for each."""
         self._bound()
         self._add_marks(len(worlds), worlds, slots, joints, marks)
-        self._unpushed |= marks[0] | marks[1]
+        self._unpushed, self.pushed_at = self._unpushed | marks[0] | marks[1], -1
 
     def posed(self, worlds: np.ndarray, slots: np.ndarray, joints: np.ndarray) -> None:
         """Call it after writing, in the Data itself, some joints' states and the motion of bodies that hang from none.
@@ -171,8 +172,9 @@ class Sync:
     def push(self) -> None:
         """Check every write, and bring the Model and the Data in line with it."""
         store = self.store
-        if store.writes == self._writes and not self._lent and not self._unpushed:
+        if store.writes == self.pushed_at:
             return
+        self.pushed_at = -1
         self.follow_layout()
         if self.meshes.geometry() is not self.tables.geometry:
             self.tables.geometry = self.meshes.geometry()
@@ -182,7 +184,8 @@ class Sync:
             self._push(self.everywhere if self.restarting is None else self.restarting)
         else:
             self._start()
-        self._writes = store.writes
+        if not self._lent:
+            self.pushed_at = store.writes
 
     def _start(self) -> None:
         """A batch's first push. While its worlds are alike, the first one stands for all."""
@@ -292,10 +295,9 @@ class Sync:
 
     def release(self, dt: float) -> None:
         """Just before a step: set off the sweeps and impulses that wait for it."""
-        if self.waiting:
-            self._bound()
-            self._release_pending(dt)
-            self.waiting, self.loaded = False, True
+        self._bound()
+        self._release_pending(dt)
+        self.waiting, self.loaded = False, True
 
     def finish(self, dt: float) -> tuple[np.ndarray, np.ndarray] | None:
         """Just after it. Returns the worlds that blew up, if any did, and the slot to blame in each."""
@@ -359,7 +361,7 @@ class Sync:
         return fault, world, index
 
     def _bad_value(self, port: Port) -> PhysicsError:
-        self._writes, (fault, world, row) = -1, self._first_fault()
+        fault, world, row = self._first_fault()
         name, allowed = port.reader.names[fault - 1], port.reader.ranges[fault - 1]
         who, value = self.describe(port.entities[row], world), port.column.fields[name][world, row]
         return PhysicsError(f"{who}: {port.column.schema.cls.__name__}.{name} is {value}; it must be {allowed.wording}")
