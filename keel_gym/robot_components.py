@@ -47,9 +47,10 @@ class SensorType(enum.IntEnum):
     ACTUATORPOS = 20
     ACTUATORVEL = 21
     ACTUATORFRC = 22
-    CONTACT = 23  # with data="found"
+    CONTACT = 23
     TENDONPOS = 24
     TENDONVEL = 25
+    MAGNETOMETER = 26
 
 
 ACCELERATION_SENSORS = {SensorType[name] for name in ("FRAMELINACC", "FRAMEANGACC", "ACCELEROMETER", "FORCE", "TORQUE")}
@@ -70,6 +71,15 @@ class SolverOptions:
     gravity_x: float = 0.0  # for physics that was given none
     gravity_y: float = -9.81
     gravity_z: float = 0.0
+
+
+@component
+class MagneticField:
+    """Beside a magnetometer: what it measures, along the file's axes."""
+
+    x: float = 0.0
+    y: float = -0.5
+    z: float = 0.0
 
 
 @component
@@ -232,6 +242,9 @@ class RobotSensor:
     cutoff: float = math.inf
     target_subtree: bool = False  # whether a contact's side takes in all that hangs from it
     reference_subtree: bool = False
+    reads_found: bool = True  # a contact sensor's `data`: how many points touch,
+    reads_force: bool = False  # their net force on the reference,
+    reads_normal: bool = False  # and the normal, towards the reference, of the hardest
 
 
 @component

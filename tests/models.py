@@ -114,7 +114,9 @@ CONTRAPTION = """
     <force name="force" site="tip"/> <torque name="torque" site="tip"/> <torque name="unheld" site="imu"/>
     <actuatorfrc name="pull" actuator="servo"/> <jointactuatorfrc name="effort" joint="arm"/>
     <contact name="grounded" geom1="runner" geom2="floor" data="found"/>
-    <magnetometer name="compass" site="imu"/>
+    <contact name="load" body1="sled" data="found force" reduce="netforce"/>
+    <contact name="slant" geom1="floor" subtree2="sled" data="normal" reduce="mindist"/>
+    <magnetometer name="compass" site="imu"/> <rangefinder name="sonar" site="imu"/>
   </sensor>
   <keyframe>
     <key name="home" qpos="0.1 0.2 0 1 0 0 0 2 1 0.19 0 1 0 0" ctrl="0.3 0 1" mpos="0 0 5"/>

@@ -25,7 +25,7 @@ def sensors(model, late):
     return [
         each.name
         for each in named
-        if each.name != "compass" and late == (each.needstage == 3 or each.type == mujoco.mjtSensor.mjSENS_CONTACT)
+        if each.name != "sonar" and late == (each.needstage == 3 or each.type == mujoco.mjtSensor.mjSENS_CONTACT)
     ]
 
 
@@ -83,7 +83,7 @@ def test_set_touches_only_what_it_names_in_the_selected_worlds(contraption):
         (lambda world: world.robot("r").set(qvel=np.ones(12), ctrl=[[0, 0, 0], [0, np.nan, 0]]), "finite.*world 1"),
         (lambda world: world.robot("r").set(qpos=np.zeros(14)), "quaternion is zero"),
         (lambda world: world.robot("r").sensor("giro"), 'no sensor "giro"; did you mean "gyro"'),
-        (lambda world: world.robot("r").sensor("compass"), 'does not simulate <sensor> "compass"'),
+        (lambda world: world.robot("r").sensor("sonar"), 'does not simulate <sensor> "sonar"'),
         (lambda world: world.robot("r").keyframe("rest"), 'no key "rest"; choose from home'),
     ],
 )

@@ -19,7 +19,7 @@ from keel_gym.physics.assets.mjcf_geoms import GeomReader, pose_of
 _LEAST_MASS, _LEAST_MOMENT = 1e-12, 1e-20
 _LEAST_WEIGHT = 1e-30  # stands for MuJoCo's 0, which here means "not given"
 _KINDS = {"hinge": c.JointType.HINGE, "slide": c.JointType.SLIDER, "ball": c.JointType.BALL}
-_ONLY_FOUND = 1  # a contact sensor's data, as bits
+_NET_FORCE = 3  # as a contact sensor's `reduce`
 
 
 def load_mjcf(
@@ -334,8 +334,10 @@ class Mjcf(Blueprint):
         ends = list(zip(elements, (int(m.sensor_objid[index]), int(m.sensor_refid[index]))))
         supported = kind and not m.sensor_delay[index] and not m.sensor_interval[index, 0]
         if kind == r.SensorType.CONTACT:
-            supported = supported and m.sensor_dim[index] == 1 and m.sensor_intprm[index, 0] == _ONLY_FOUND
-            supported = supported and "site" not in elements
+            bits, reduction, count = m.sensor_intprm[index]
+            data = {file.word("ConDataField", bit) for bit in range(32) if bits >> bit & 1}
+            offered = {"found", "force" if reduction == _NET_FORCE else "normal"}
+            supported = supported and count == 1 and data <= offered and "site" not in elements
         if r.SensorType.FRAMEPOS <= kind <= r.SensorType.TORQUE:
             target, reference = (self._frame(*end) for end in ends)
         else:
@@ -346,7 +348,11 @@ class Mjcf(Blueprint):
         sensor = r.RobotSensor(kind, target, reference, float(m.sensor_cutoff[index]) or math.inf)
         if kind == r.SensorType.CONTACT:
             sensor.target_subtree, sensor.reference_subtree = (element == "xbody" for element in elements)
-        self._add("sensor", index, sensor)
+            sensor.reads_found, sensor.reads_force, sensor.reads_normal = (
+                name in data for name in ("found", "force", "normal")
+            )
+        field = [r.MagneticField(*m.opt.magnetic.tolist())] if kind == r.SensorType.MAGNETOMETER else []
+        self._add("sensor", index, sensor, *field)
 
     def _add_keyframe(self, index: int) -> None:
         m = self._model

@@ -7,6 +7,7 @@ import numpy as np
 
 from keel_gym import robot_components as r
 from keel_gym.compiled.tables import Table
+from keel_gym.compiled.vectors import unrotate
 from keel_gym.engines.protocol import BALL
 from keel_gym.errors import PhysicsError
 from keel_gym.physics.model.soft import entities_with, first_world
@@ -206,14 +207,15 @@ class Readers(dict[Any, Any]):
             kinds = ", ".join(kind.name.lower() for kind in list(SensorType)[1:])
             raise PhysicsError(
                 f'robot "{self.layout.name}": keel_gym does not simulate <sensor> "{name}". It has {kinds}; each '
-                'without delay or interval, and contact only with data="found" between geoms, bodies or subtrees'
+                "without delay or interval; a contact sensor needs num=1, no site, and as data only found and either "
+                'normal, or force with reduce="netforce"'
             )
-        read = self._sensor(sensor)
+        read = self._sensor(entity, sensor)
         if sensor.cutoff == np.inf or SensorType.FRAMEQUAT <= sensor.sensor_type <= SensorType.FRAMEZAXIS:
             return read
         return lambda worlds: np.clip(read(worlds), -sensor.cutoff, sensor.cutoff)
 
-    def _sensor(self, sensor: r.RobotSensor) -> Reader:
+    def _sensor(self, entity: int, sensor: r.RobotSensor) -> Reader:
         layout, kind, target = self.layout, SensorType(sensor.sensor_type), sensor.target
         if kind in r.ACCELERATION_SENSORS:
             return self._felt(kind, target)
@@ -221,7 +223,15 @@ class Readers(dict[Any, Any]):
             return self.frame(kind, target, sensor.reference)
         if kind == SensorType.CONTACT:
             sides = self._side(target, sensor.target_subtree), self._side(sensor.reference, sensor.reference_subtree)
-            return self._reader(1, sensors.count_contacts, *sides, contacts=True)
+            read = self._reader(7, sensors.read_contacts, layout.frame, *sides, contacts=True)
+            chosen = np.repeat([sensor.reads_found, sensor.reads_force, sensor.reads_normal], [1, 3, 3])
+            return lambda worlds: read(worlds).compress(chosen, axis=1)
+        if kind == SensorType.MAGNETOMETER:
+            field, turn = (
+                first_world(self.simulation.world, entity, r.MagneticField),
+                self.frame(SensorType.FRAMEQUAT, target),
+            )
+            return lambda worlds: np.stack(unrotate(np.roll(turn(worlds), -1, 1).T, (field.x, field.y, field.z)), 1)  # type: ignore[arg-type]
         rates = kind.name.endswith("VEL")
         if kind.name.startswith("SUBTREE"):
             whole, index = self["bodies", "subtree_linvel" if rates else "subtree_com"], layout.links.index(target)

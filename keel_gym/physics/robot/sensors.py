@@ -118,15 +118,21 @@ def read_acceleration(
 
 
 @job
-def count_contacts(
-    first: Array, second: Array, entries: Array, spans: Array, worlds: Array, out: Array,
+def read_contacts(
+    frame: Array, first: Array, second: Array, entries: Array, spans: Array, worlds: Array, out: Array,
     thread: int, start: int, stop: int,
 ) -> int:  # fmt: skip
-    """The points at which the shapes that `first` marks touched those of `second`, in the last substep."""
+    """Of the shapes that `first` marks against those of `second`, in the last substep: the number of points, their net
+    force on the second, and the normal of the hardest."""
+    axes = frame_of(frame)[1]
     for row in range(start, stop):
-        world, found = worlds[row], 0.0
+        world, found, force, normal, hardest = worlds[row], 0.0, ZERO, ZERO, -2.0
         for entry in entries[spans[world, 0] : spans[world, 0] + spans[world, 1]]:
-            if (first[entry.shape_a] and second[entry.shape_b]) or (first[entry.shape_b] and second[entry.shape_a]):
-                found += entry.last_points
-        out[row, 0] = found
+            forward = first[entry.shape_a] and second[entry.shape_b]
+            if entry.last_points and (forward or (first[entry.shape_b] and second[entry.shape_a])):
+                sign = 1.0 if forward else -1.0
+                found, force = found + entry.last_points, add(force, scale(vec(entry.last_force), sign))
+                if entry.hardest > hardest:
+                    hardest, normal = entry.hardest, scale(vec(entry.normal), sign)
+        put_at(out, row, 0, (found,) + unrotate(axes, force) + unrotate(axes, normal))
     return 0
