@@ -64,6 +64,12 @@ def test_each_learner_learns_logs_and_resumes(learner):
     assert keel.evaluate(Home, run)["success_rate"] > 0.9
 
 
+def test_sbxs_dqn_keeps_its_target_interval_through_a_checkpoint():
+    task = variant(actions=keel.Discrete(keel.Force("puck")), recipe=keel.Recipe("DQN", learner="sbx"))
+    run = keel.train(task, hyper={"target_update_interval": 640}, **QUICK)
+    assert keel.load_policy(run).model.target_update_interval == 640 // QUICK["num_envs"]
+
+
 def test_rsl_rl_learns(tmp_path):
     import torch
     from rsl_rl.runners import OnPolicyRunner

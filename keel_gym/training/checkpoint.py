@@ -4,6 +4,7 @@ A checkpoint is Stable-Baselines3's own format with one more member, the normali
 the whole of it.
 """
 
+import inspect
 import json
 import warnings
 import zipfile
@@ -53,10 +54,14 @@ def load_model(path: Path, settings: Settings, envs: Any = None) -> tuple[Any, d
     to_act: Any = {"seed": None, "buffer_size": 1, "replay_buffer_class": None, "replay_buffer_kwargs": {}}
     device = settings.hyperparameters.get("device", "cpu") if envs else "cpu"
     cls = algorithm_class(settings.learner, settings.algorithm)
+    replaced: dict[str, Any] = {} if envs else to_act
+    if (settings.learner, settings.algorithm) == ("sbx", "DQN"):  # which divides it by the envs again at each load
+        name = "target_update_interval"
+        replaced[name] = settings.hyperparameters.get(name, inspect.signature(cls).parameters[name].default)
     with warnings.catch_warnings():
         # SB3 takes the n-step buffer that it saved, with its settings, for one of ours.
         warnings.filterwarnings("ignore", r"`n_steps=\d+` is ignored")
-        return cls.load(path, envs, device, custom_objects=None if envs else to_act), saved
+        return cls.load(path, envs, device, custom_objects=replaced), saved
 
 
 def _tables(buffer: Any) -> dict[str, np.ndarray]:
