@@ -149,23 +149,36 @@ def _substitute(work: Work) -> None:
             _free_row(work, j).step -= work.factor[row.offset + j] * row.step
 
 
+@inline
+def _pulls_inward(row: Record, shortfall: float) -> bool:
+    """Whether a row at a bound would leave it."""
+    return row.impulse < row.high if shortfall > _TOLERANCE else shortfall < -_TOLERANCE and row.impulse > row.low
+
+
+@inline
+def _bounds_hold(work: Work) -> bool:
+    for index in range(work.row_count):
+        row = work.rows[index]
+        if not row.free and _pulls_inward(row, _shortfall(row)):
+            return False
+    return True
+
+
 @routine
-def _solve_velocities(work: Work) -> bool:
-    """Returns whether the solution is sure to be exact. If not, the next call goes on from here."""
+def _solve_velocities(work: Work) -> None:
     blocked = False
     for _ in range(4 * work.row_count):
-        worst, released = 0.0, False
+        worst = 0.0
         for index in range(work.row_count):
             row = work.rows[index]
             row.step = _shortfall(row)
-            inward = row.impulse < row.high if row.step > 0.0 else row.impulse > row.low
-            if inward and not (row.free or blocked) and abs(row.step) > _TOLERANCE:
-                row.free, work.factored, released = 1, 0, True
+            if not (row.free or blocked) and _pulls_inward(row, row.step):
+                row.free, work.factored = 1, 0
             if row.free:
                 worst = max(worst, abs(row.step))
         if not worst > _TOLERANCE:
             if not blocked:
-                return True
+                return
             blocked = False
             continue
         _substitute(work)
@@ -182,10 +195,9 @@ def _solve_velocities(work: Work) -> bool:
             if i == blocker:
                 row.impulse, row.free, work.factored = row.high if row.step > 0.0 else row.low, 0, 0
             _apply(row, row.impulse - before)
-        if blocker < 0 and not (released or blocked):
-            break
+        if blocker < 0 and _bounds_hold(work):
+            return
         blocked = blocker >= 0
-    return False
 
 
 @routine
@@ -228,7 +240,10 @@ def _pre_step(constraint: int, substep: float) -> None:
     make_rows(work, substep)
     for index in range(work.joint_count):
         held_joint_at(work, index).arriving = 0
-    work.factored, work.settled, work.bias_settled = 0, 0, 0
+    space = record_at(work.spaces[work.world], cp.SPACE)
+    work.factored, work.bias_settled, work.iterations = 0, 0, space.iterations
+    if record_at(work.touching, cp.ARRAY).num == 0:  # with no contacts, one iteration is exact
+        space.iterations = 1
 
 
 @callback(_STEPPED)
@@ -244,21 +259,19 @@ def _warm_start(constraint: int, ratio: float) -> None:
 @callback(_STEPPED)
 def _iterate(constraint: int, substep: float) -> None:
     work = _work_of(constraint)
-    if not work.settled:
-        alone = record_at(work.touching, cp.ARRAY).num == 0  # then nothing else moves the bodies between two calls
-        exact = _solve_velocities(work)
-        if not work.bias_settled:
-            _solve_bias(work, substep)
-        work.settled = alone and exact
+    _solve_velocities(work)
+    if not work.bias_settled:
+        _solve_bias(work, substep)
 
 
 @callback(types.void(types.int64, types.int64))
 def _post_solve(constraint: int, space: int) -> None:
     """Keep the forces, add up the motors' efforts, and find the geometric stiffness: force times arm along it."""
     work = _work_of(constraint)
-    substep = work.substep
-    for slot in range(work.slots):
-        held_body_at(work, slot).geometric_stiffness = 0.0
+    substep, record_at(space, cp.SPACE).iterations = work.substep, work.iterations
+    for index in range(work.joint_count):
+        for slot in (work.topology[index].parent, work.topology[index].child):
+            held_body_at(work, max(slot, 0)).geometric_stiffness = 0.0
     for index in range(work.row_count):
         row = work.rows[index]
         held = held_joint_at(work, row.joint)
@@ -267,7 +280,7 @@ def _post_solve(constraint: int, space: int) -> None:
             held.arriving |= _shortfall(row) * (1.0 if row.role == LOWER else -1.0) > -_TOLERANCE
         edge = work.topology[row.joint]
         for side, slot in enumerate((edge.parent, edge.child)):
-            if slot >= 0:
+            if row.radial[side] and slot >= 0:
                 held_body_at(work, slot).geometric_stiffness += abs(row.radial[side] * row.impulse) / substep
         if row.role == MOTOR:
             impulse = row.stalled_effort * substep if row.stalled_effort else row.impulse

@@ -41,7 +41,7 @@ WORK = Struct(
     solver_class=int, idle_class=int, after_solving=int,
     # Of the world at hand.
     world=int, touching=int, dt=float, substep=float, rows=[ROW], row_count=int, free_rows=[int],
-    free_count=int, factor=[float], factored=int, settled=int, bias_settled=int,
+    free_count=int, factor=[float], factored=int, iterations=int, bias_settled=int,
 )  # fmt: skip
 work_at = WORK.at
 
