@@ -31,6 +31,7 @@ from keel_gym.engines.munk.work import (
 
 _TOLERANCE = 1e-7  # of a row's speed
 _ARRIVED = 1e-5  # the distance from a limit, in metres or radians, that is not worth a short substep
+_NEGLIGIBLE = 1e-6  # a correction, in metres or radians, that can wait until it has grown
 _REGULARISATION = 1e-10  # the least compliance, as a share of a row's own; redundant rows would be singular without it
 _WIDEST_CORRECTION = 0.2  # radians in a substep, for chains that are pulled straight
 
@@ -77,15 +78,24 @@ def _bias_shortfall(row: Record) -> float:
 
 
 @inline
+def _shared(a: Record, i: int, b: Record, j: int) -> float:
+    """How one row's term i moves another's term j."""
+    if a.bodies[i] != b.bodies[j]:
+        return 0.0
+    body = record_at(a.bodies[i], cp.BODY)
+    linear = a.jacobian[i, 0] * b.jacobian[j, 0] + a.jacobian[i, 1] * b.jacobian[j, 1]
+    return body.m_inv * linear + body.i_inv * a.jacobian[i, 2] * b.jacobian[j, 2]
+
+
+@inline
 def _coupling(a: Record, b: Record) -> float:
     """An entry of J M^-1 J'."""
     total = 0.0
+    if a.terms + b.terms == 4:  # the usual case, spelled out for speed
+        return _shared(a, 0, b, 0) + _shared(a, 0, b, 1) + _shared(a, 1, b, 0) + _shared(a, 1, b, 1)
     for i in range(a.terms):
         for j in range(b.terms):
-            if a.bodies[i] == b.bodies[j]:
-                body = record_at(a.bodies[i], cp.BODY)
-                linear = a.jacobian[i, 0] * b.jacobian[j, 0] + a.jacobian[i, 1] * b.jacobian[j, 1]
-                total += body.m_inv * linear + body.i_inv * a.jacobian[i, 2] * b.jacobian[j, 2]
+            total += _shared(a, i, b, j)
     return total
 
 
@@ -159,8 +169,10 @@ def _pulls_inward(row: Record, shortfall: float) -> bool:
 def _bounds_hold(work: Work) -> bool:
     for index in range(work.row_count):
         row = work.rows[index]
-        if not row.free and _pulls_inward(row, _shortfall(row)):
-            return False
+        if not row.free:
+            row.step = _shortfall(row)
+            if _pulls_inward(row, row.step):
+                return False
     return True
 
 
@@ -209,7 +221,7 @@ def _solve_bias(work: Work, substep: float) -> None:
         if row.free:
             row.step = _bias_shortfall(row)
             worst = max(worst, abs(row.step))
-    if not worst > 100 * _TOLERANCE:
+    if not worst * substep > _NEGLIGIBLE:
         return
     _substitute(work)
     for i in range(work.free_count):
@@ -230,6 +242,12 @@ def _solve_bias(work: Work, substep: float) -> None:
 
 
 @inline
+def _alone(work: Work) -> bool:
+    """Whether the world has no contacts in this substep."""
+    return record_at(work.touching, cp.ARRAY).num == 0
+
+
+@inline
 def _work_of(constraint: int) -> Work:
     return work_at(record_at(constraint, HELD_JOINT).user_data)
 
@@ -242,8 +260,10 @@ def _pre_step(constraint: int, substep: float) -> None:
         held_joint_at(work, index).arriving = 0
     space = record_at(work.spaces[work.world], cp.SPACE)
     work.factored, work.bias_settled, work.iterations = 0, 0, space.iterations
-    if record_at(work.touching, cp.ARRAY).num == 0:  # with no contacts, one iteration is exact
-        space.iterations = 1
+    if _alone(work):  # then one iteration is exact, and only our own errors call for bias velocities
+        space.iterations, work.bias_settled = 1, 1
+        for index in range(work.row_count):
+            work.bias_settled &= abs(work.rows[index].bias_speed) * substep <= _NEGLIGIBLE
 
 
 @callback(_STEPPED)
@@ -253,7 +273,10 @@ def _warm_start(constraint: int, ratio: float) -> None:
         row = work.rows[index]
         row.impulse = min(max(held_joint_at(work, row.joint).forces[row.role] * work.substep, row.low), row.high)
         row.free = row.low < row.impulse < row.high
-        _apply(row, row.impulse)
+        if row.free and _alone(work) and row.low <= 0.0 <= row.high:  # only contacts gain from a head start
+            row.impulse = 0.0
+        if row.impulse:
+            _apply(row, row.impulse)
 
 
 @callback(_STEPPED)
@@ -269,19 +292,20 @@ def _post_solve(constraint: int, space: int) -> None:
     """Keep the forces, add up the motors' efforts, and find the geometric stiffness: force times arm along it."""
     work = _work_of(constraint)
     substep, record_at(space, cp.SPACE).iterations = work.substep, work.iterations
+    rate = 1.0 / substep
     for index in range(work.joint_count):
         for slot in (work.topology[index].parent, work.topology[index].child):
             held_body_at(work, max(slot, 0)).geometric_stiffness = 0.0
     for index in range(work.row_count):
         row = work.rows[index]
         held = held_joint_at(work, row.joint)
-        held.forces[row.role] = row.impulse / substep
+        held.forces[row.role] = force = row.impulse * rate
         if row.role in (LOWER, UPPER) and abs(row.speed) * substep > _ARRIVED:
-            held.arriving |= _shortfall(row) * (1.0 if row.role == LOWER else -1.0) > -_TOLERANCE
+            held.arriving |= row.free or abs(row.step) <= _TOLERANCE
         edge = work.topology[row.joint]
         for side, slot in enumerate((edge.parent, edge.child)):
             if row.radial[side] and slot >= 0:
-                held_body_at(work, slot).geometric_stiffness += abs(row.radial[side] * row.impulse) / substep
+                held_body_at(work, slot).geometric_stiffness += abs(row.radial[side] * force)
         if row.role == MOTOR:
             impulse = row.stalled_effort * substep if row.stalled_effort else row.impulse
             joint_state_at(work, row.joint).effort += impulse / work.dt

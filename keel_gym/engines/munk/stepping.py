@@ -118,6 +118,8 @@ def _note(work: Work, arbiter: Record, last: bool, substep: float) -> None:
 def _prefetch(work: Work, world: int) -> None:
     """Spaces lie scattered over the heap, and waiting for them costs about as much as stepping them."""
     prefetch(work.spaces[world], 640)
+    for table in (work.held_joints, work.joint_states):
+        prefetch(row_address(table, world, 0), work.joint_count * table.row_size)
     for slot in range(work.slots):
         if kind_at(work, slot) != STATIC:
             prefetch(record_at(row_address(work.held_bodies, world, slot), HELD_BODY).handle, 256)
