@@ -66,9 +66,11 @@ class Mechanism:
         self.still = np.array([root for root in roots if not moving[root]], _INT)
         self.links = np.array(self._links, LINK)
         self.parents, self.dof_history = np.array(self._parents, _INT), np.array(self._dof_history, _INT)
-        self.depths = np.zeros(len(self.parents), _INT)
+        paths: list[list[int]] = []
         for dof, parent in enumerate(self._parents):
-            self.depths[dof] = self.depths[parent] + 1 if parent >= 0 else 0
+            paths.append([*paths[parent], dof] if parent >= 0 else [dof])
+        self.depths = np.array([len(path) - 1 for path in paths], _INT)
+        self.columns = np.array([dof for path in paths for dof in path], _INT)
         self.starts = np.concatenate([[0], np.cumsum(self.depths + 1)])
         hung = sum(owner in self._forest.parent_of for owner in tables.owners.tolist())
         self.warm_starts = self._rigid * (2 * hung + 6 * (self._world - hung))  # the contacts that a world remembers

@@ -35,9 +35,9 @@ what the motor law gave. The plain numbers say whether any lane has such a thing
 
 ACTUATOR = Struct(**lanes_of(soft_tables.ACTUATOR), state=Struct(**lanes_of(soft_tables.ACTUATOR_STATE)), damping=1)
 
-MATRIX = Struct(parents=[int], depths=[int], starts=[int], values=[1], pivots=[1])
+MATRIX = Struct(parents=[int], depths=[int], starts=[int], columns=[int], values=[1], pivots=[1])
 """A symmetric matrix with the sparsity of a forest: entry (i, j) exists if j is i or an ancestor of i, and lies at
-`starts[i] + depths[j]`. Once it is factorised, `pivots` holds the inverse of D."""
+`starts[i] + depths[j]`, where `columns` has j. Once it is factorised, `pivots` holds the inverse of D."""
 
 # What forces a constraint may exert.
 BOUNDED, PYRAMID, CONE = range(3)
@@ -57,10 +57,11 @@ CONSTRAINT = Struct(
 
 ROW = Struct(
     force=1, reference=1, velocity=1, low=1, high=1, compliance=1, friction=1, mass=1, tolerance=1, error=1, size=1,
-    stiffness=1, target=1, residual=1, slope=1, trial=1, trial_force=1, weight=1, coupling=1, product=1,
+    stiffness=1, target=1, residual=1, slope=1, trial=1, trial_force=1, start_force=1, defect=1, product=1,
+    weight=1, coupling=1, summed_weight=1, summed_coupling=1,
 )  # fmt: skip
 """A row asks that J x + compliance * force = reference, as far as its law allows, where x is the acceleration that is
-solved for. `velocity` is J v before x acts, and `error` the row's position. The second line is Newton's method's."""
+solved for. `velocity` is J v before x acts, and `error` the row's position. From `stiffness` on it is Newton's."""
 
 CONTACT = Struct(frame=9, inverse_mass=6, mass=6, impact=3, constraint=int, resting=int, waiting=int, bounced=int)
 """By collision point: its normal and tangents, and for the rigid law its block of J M^-1 J' with the inverse of that,
@@ -83,8 +84,8 @@ SOURCES = Struct(
 STAGES = Struct(
     load=int, substep=int, forward=int, kinematics=int, velocities=int, lone_bodies=int, inertia=int, bias=int,
     joint_forces=int, factor=int, solve=int, joint_rows=int, loop_rows=int, measure_loops=int, contact_rows=int,
-    newton=int, weigh=int, warm_start=int, gauss_seidel=int, stalled=int, bounce=int, correct=int, integrate=int,
-    report=int, store=int,
+    hessian=int, newton=int, weigh=int, warm_start=int, gauss_seidel=int, stalled=int, bounce=int, correct=int,
+    integrate=int, report=int, store=int,
 )  # fmt: skip
 """Their addresses, or 0 for one that the scene does not need."""
 
@@ -112,7 +113,8 @@ WORK = Struct(
     # Constraints
     collision=[COLLISION], point_count=int, contacts=[CONTACT], constraints=[CONSTRAINT], constraint_count=int,
     rows=[ROW], row_count=int, columns=[int], sides=[int], column_count=int, values=[1], value_count=int,
-    warm_starts=[WARM_START], warm_count=int, solution=[1], whitened=[1], imbalance=[1], direction=[1], moment=[1],
+    warm_starts=[WARM_START], warm_count=int, solution=[1], whitened=[1], imbalance=[1], direction=[1],
+    assembled=[1], elimination_tree=[int], grafted=int, newton_steps=int,
     solving=int, islands=[int], island_sizes=[int],
     # Results
     touches=[TOUCH], touch_order=[int], touch_count=int, touch_room=int,

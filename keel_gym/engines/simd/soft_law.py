@@ -2,14 +2,14 @@
 
 `forward` finds the accelerations a at the present state. With B the dampers' slopes against velocity,
 
-    Euler and implicitfast   (M + h B) (v' - v) = h M a,    q' = q + h v'
+    Euler and implicitfast   v' = v + h (a - inverse(M + h B) h B a),    q' = q + h v'
 
 where Euler counts only joints' damping, and implicitfast also actuators' and a lone free body's gyroscopic torque.
 RK4 is the classical Runge-Kutta method, with four calls of `forward`.
 """
 
 from keel_gym.compiled.jit import Record, inline, routine
-from keel_gym.compiled.lanes import bits, from_bits, splat, where
+from keel_gym.compiled.lanes import bits, splat, where
 from keel_gym.compiled.structs import Stage, address, run
 from keel_gym.compiled.vectors import add, add_scaled, cross, from_frame, sub, times, vec
 from keel_gym.engines.simd.dynamics.joint_forces import actuator_forces, end_of_terms
@@ -60,6 +60,9 @@ def _add_actuator_damping(work: Record) -> None:
                     ancestor = factor.parents[ancestor]
                 if ancestor == wanted:
                     factor.values[factor.starts[dof] + factor.depths[wanted]] += damping * product
+                    work.accelerations[dof] += damping * product * work.solution[wanted]
+                    if wanted != dof:
+                        work.accelerations[wanted] += damping * product * work.solution[dof]
         first = stop
 
 
@@ -78,22 +81,22 @@ def _damp_tumbling(work: Record, link: Record) -> None:
 
 @routine
 def _implicit_accelerations(work: Record) -> None:
-    fast, factor, dofs, lanes = work.options.integrator == IMPLICIT_FAST, work.factor, work.dof_count, 0
-    for dof in range(dofs if work.options.implicit_damping or fast else 0):
-        lanes |= work.lanes if fast else bits(work.dampings[dof] > 0.0)
-    if not lanes:
+    fast, factor, dofs, damped = work.options.integrator == IMPLICIT_FAST, work.factor, work.dof_count, 0
+    for dof in range(dofs if work.options.implicit_damping else 0):
+        damped |= bits(work.dampings[dof] > 0.0)
+    if not (fast or damped):
         copy(work.solution, work.accelerations, dofs)
         return
     copy(work.inertia.values, factor.values, factor.starts[dofs])
     for dof in range(dofs):
         factor.values[diagonal_at(factor, dof)] += work.dampings[dof] * work.substep
-        work.accelerations[dof] = work.forces[dof] - work.imbalance[dof]
+        work.accelerations[dof] = work.solution[dof] * (work.dampings[dof] * work.substep)
     if fast:
         _add_actuator_damping(work)
     factorise(work, factor, dofs)
     solve(work, work.accelerations)
     for dof in range(dofs):
-        work.accelerations[dof] = where(from_bits(lanes), work.accelerations[dof], work.solution[dof])
+        work.accelerations[dof] = work.solution[dof] - work.accelerations[dof]
     for index in range(work.link_count if fast else 0):
         if work.links[index].lone:
             _damp_tumbling(work, work.links[index])

@@ -12,6 +12,7 @@ from keel_gym.engines.simd.constraints import (
     bounces,
     contact_rows,
     gauss_seidel,
+    hessian,
     joint_rows,
     loops,
     newton,
@@ -26,7 +27,7 @@ from keel_gym.engines.soft_tables import TERM
 _ROWS_PER_JOINT = 12  # six of a loop, or three of a ball's friction; a motor, two limits and a coupling
 _PER_DOF = (
     "velocities old_velocities accelerations applied forces dampings mobile axes mean_velocities mean_accelerations "
-    "solution whitened imbalance direction moment"
+    "solution whitened imbalance direction elimination_tree"
 )
 
 
@@ -45,7 +46,8 @@ def _stages(plan: Plan) -> Memory:
     mechanism = plan.mechanism
     stages: dict[str, Stage] = {
         "load": loading.load_block, "kinematics": kinematics.kinematics, "velocities": kinematics.body_velocities,
-        "newton": newton.newton, "factor": sparse.factorise_stage, "solve": sparse.solve_stage,
+        "newton": newton.newton, "hessian": hessian.assemble_hessian,
+        "factor": sparse.factorise_stage, "solve": sparse.solve_stage,
         "integrate": integrate.integrate, "report": touches.note_touches, "store": sensing.sense,
     }  # fmt: skip
     if plan.tables.soft:
@@ -117,12 +119,15 @@ def _layout(plan: Plan) -> dict[str, Any]:
 def _matrices(plan: Plan) -> dict[str, Any]:
     mechanism, dofs = plan.mechanism, len(plan.mechanism.parents)
     sparsity = {"parents": mechanism.parents, "depths": mechanism.depths, "starts": mechanism.starts}
-    entries = int(mechanism.starts[-1])
+    entries, sparsity["columns"] = int(mechanism.starts[-1]), mechanism.columns
     room = min(dofs * (dofs + 1) // 2, plan.room * (4 * entries + 20_000))
     return {
         "inertia": Memory(records.MATRIX, **sparsity, values=entries),
         "factor": Memory(records.MATRIX, **sparsity, values=entries, pivots=dofs),
-        "hessian": Memory(records.MATRIX, parents=dofs, depths=dofs, starts=dofs + 1, values=room, pivots=dofs),
+        "hessian": Memory(
+            records.MATRIX, parents=dofs, depths=dofs, starts=dofs + 1, columns=room, values=room, pivots=dofs
+        ),
+        "assembled": room,
         "hessian_room": room,
     }
 

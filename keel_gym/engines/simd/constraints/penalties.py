@@ -16,7 +16,7 @@ import math
 from keel_gym.compiled.jit import Record, inline, routine
 from keel_gym.compiled.lanes import Mask, clamp, from_bits, least, splat, where
 from keel_gym.compiled.vectors import Real
-from keel_gym.engines.simd.records import BOUNDED, PYRAMID
+from keel_gym.engines.simd.records import PYRAMID
 
 
 @inline
@@ -64,22 +64,45 @@ def _cone(rows: Record, size: int, enabled: Mask) -> None:
 
 
 @inline
-def respond(work: Record, constraint: Record, step: Real) -> tuple[Real, Real]:
-    """Set the forces and W at the residuals `residual + step * slope`. Returns force . slope, and slope . W slope."""
-    rows, size = work.rows + constraint.row, constraint.size
+def weighted(rows: Record, size: int) -> Real:
+    """Set each row's `product` to its part of W s, for the slopes s. Returns s . W s."""
+    coupled, curvature = splat(0.0), splat(0.0)
+    for number in range(1, size):
+        coupled += rows[number].coupling * rows[number].slope
+    for number in range(size):
+        row = rows[number]
+        row.product = row.weight * row.slope
+        if size > 1:
+            row.product += row.coupling * (rows[0].slope + rows[0].coupling * coupled) if number else coupled
+        curvature += row.product * row.slope
+    return curvature
+
+
+@inline
+def _respond(rows: Record, constraint: Record, size: int, step: Real) -> tuple[Real, Real]:
     for number in range(size):
         rows[number].trial = rows[number].residual + step * rows[number].slope
-    if constraint.law == BOUNDED:
+    if size == 1:
         _bounded(rows[0], from_bits(constraint.enabled))
-        return rows[0].trial_force * rows[0].slope, rows[0].weight * rows[0].slope * rows[0].slope
-    if constraint.law == PYRAMID:
+    elif constraint.law == PYRAMID:
         _pyramid(rows, size)
     else:
         _cone(rows, size, from_bits(constraint.enabled))
     power, curvature, coupled = splat(0.0), splat(0.0), splat(0.0)
     for number in range(size):
         row = rows[number]
-        power, curvature = power + row.trial_force * row.slope, curvature + row.weight * row.slope * row.slope
+        row.defect = row.trial_force - row.start_force + step * row.product
+        power, curvature = power + row.defect * row.slope, curvature + row.weight * row.slope * row.slope
         if number:
             coupled += row.coupling * row.slope
-    return power, curvature + coupled * (2.0 * rows[0].slope + rows[0].coupling * coupled)
+    return power, curvature + coupled * (2.0 * rows[0].slope + rows[0].coupling * coupled) if size > 1 else curvature
+
+
+@inline
+def respond(rows: Record, constraint: Record, step: Real) -> tuple[Real, Real]:
+    """Set the forces, their defects and W at the residuals `residual + step * slope`. Returns s . d and s . W s."""
+    if constraint.size == 1:
+        return _respond(rows, constraint, 1, step)
+    if constraint.size == 3:
+        return _respond(rows, constraint, 3, step)
+    return _respond(rows, constraint, constraint.size, step)

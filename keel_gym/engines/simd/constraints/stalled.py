@@ -13,7 +13,7 @@ from keel_gym.compiled.jit import Record, inline, routine
 from keel_gym.compiled.lanes import WIDTH, from_bits, in_lane, least, where
 from keel_gym.compiled.structs import Stage, address, run
 from keel_gym.engines.simd.constraints.gauss_seidel import replace_force
-from keel_gym.engines.simd.constraints.newton import add_trial_forces
+from keel_gym.engines.simd.constraints.newton import add_defects
 from keel_gym.engines.simd.constraints.rigid import unwhiten
 from keel_gym.engines.simd.constraints.rows import triple_times
 from keel_gym.engines.simd.dynamics.sparse import multiply
@@ -67,7 +67,7 @@ def _choose_islands(work: Record, lane: int) -> bool:
 def _penalise(work: Record, constraint: Record) -> None:
     rows, penalty = work.rows + constraint.row, _PENALTY * work.rows[constraint.row].mass
     for number in range(constraint.size):
-        rows[number].trial_force = where(from_bits(constraint.enabled), -rows[number].force, 0.0)
+        rows[number].defect = where(from_bits(constraint.enabled), -rows[number].force, 0.0)
     inverse = where(penalty > 0.0, 1.0 / penalty, 0.0)
     if constraint.size == 1:
         row = rows[0]
@@ -108,7 +108,7 @@ def solve_stalled(place: int) -> int:
     unwhiten(work, work.solution)
     # All other forces stay as they are: F = M x - J' f.
     multiply(work.inertia, work.solution, work.forces, work.dof_count)
-    add_trial_forces(work, work.forces)
+    add_defects(work, work.forces)
     if run(work.stages.newton, address(work)) == NO_ROOM:
         return NO_ROOM
     work.solving = chosen & ~work.solving

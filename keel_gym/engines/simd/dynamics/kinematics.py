@@ -78,6 +78,8 @@ def kinematics(place: int) -> int:
 @inline
 def joint_motion(axes: Record, speeds: Record, first: int, stop: int) -> tuple[Vec, Vec]:
     """The sum of S v over some DoFs: an angular velocity and a linear one."""
+    if stop == first + 1:
+        return scale(axes[first].angular, speeds[first]), scale(axes[first].linear, speeds[first])
     angular, linear = nothing(), nothing()
     for dof in range(first, stop):
         angular, linear = (

@@ -33,7 +33,7 @@ def inertia_matrix(place: int) -> int:
     """The trees' part of `work.inertia`, without armature."""
     work = work_at(place)
     matrix, axes = work.inertia, work.axes
-    values, parents = matrix.values, matrix.parents
+    values, columns = matrix.values, matrix.columns
     for index in range(work.tree_links):
         link = work.links[index]
         if link.last:
@@ -45,10 +45,8 @@ def inertia_matrix(place: int) -> int:
             angular, linear = axes[dof].angular, axes[dof].linear
             torque = add(multiplied(body.total_tensor, angular), cross(body.total_moment, linear))
             force = add_scaled(cross(angular, body.total_moment), linear, body.total_mass)
-            row, ancestor = values + matrix.starts[dof], dof
-            for level in range(matrix.depths[dof], -1, -1):
-                row[level] = dot(axes[ancestor].angular, torque) + dot(axes[ancestor].linear, force)
-                ancestor = parents[ancestor]
+            for entry in range(matrix.starts[dof], matrix.starts[dof + 1]):
+                values[entry] = dot(axes[columns[entry]].angular, torque) + dot(axes[columns[entry]].linear, force)
         if link.first and link.carried:
             parent = work.bodies[link.parent]
             parent.total_mass += body.total_mass
