@@ -31,7 +31,7 @@ class SimdEngine(Engine):
         self._join, self._places = RowJoiner(threads), np.zeros(threads.limit, np.int64)
         self._step = threads.bind(step_blocks, self._places, insist=True)
         self._pending = np.zeros(-(-tables.num_worlds // WIDTH), np.int64)  # by block: the lanes still to step
-        self._output = np.empty((threads.limit, 4 * tables.num_worlds + 16), CONTACT)
+        self._output = np.empty((threads.limit, tables.num_worlds + 16), CONTACT)
         self._data: dict[str, np.ndarray] = {}
         self._moving = np.zeros(0, bool)
         self._room, self._revision, self._model_revision = 1, -1, -1

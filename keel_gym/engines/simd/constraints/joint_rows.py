@@ -15,6 +15,7 @@ from keel_gym.engines.simd.records import DRIVES, HOLDS, STOPS, work_at
 # A motor of unlimited force can accelerate this many times its own inertia in a substep. So a contact can stop it.
 _STRONGEST = 1e4
 _STIFFEST = 1e6  # a servo under the soft law, likewise
+_STALLED = 1e-5  # of a joint's size: what it may move in a substep
 _LIMIT_MARGIN = 0.01  # of a joint's size: the rigid law looks this far ahead, beyond what the joint's speed covers
 _CURVATURE = 1e-3  # of a joint's size: an error up to this comes of moving on a curve, and is mended by velocity
 
@@ -86,7 +87,11 @@ def _motor(work: Record, index: int, joint: Record, position: Real) -> None:
     )
     set_damper(work, row, speed, joint.gearing, inertia)
     low, high = where(joint.low > -math.inf, joint.low, -strongest), where(joint.high < math.inf, joint.high, strongest)
-    bound(row, present, low, high)
+    # One that is stalled on a limit exerts all its force, if that is finite.
+    stalled = (abs(speed) * work.substep < _STALLED * joint.size) & (abs(joint.speed - speed) > 0.0)
+    stalled &= (joint.high < math.inf) & (abs(joint.speed) * work.substep > _STALLED * joint.size)
+    utmost = where(joint.speed > 0.0, high, low)
+    bound(row, present, where(stalled, utmost, low), where(stalled, utmost, high))
 
 
 @inline

@@ -8,8 +8,8 @@ share t of the step leaves
     m(x + t p) = (1 - t) m(x) + J' d,    d = f(x + t p) - f(x) + t W s,
 
 where the defect d is 0 unless a row has changed its state on the way. If none has, the whole step is exact. Otherwise a
-bracketed Newton search finds the t at which the slope, -p . m, is a tenth of what it was, and the method goes on. Each
-lane stops on its own.
+bracketed Newton search finds the t at which the slope, -p . m, has flattened, and the method goes on. The first step
+is always whole, since overshooting finds most of the rows that will act. Each lane stops on its own.
 """
 
 from keel_gym.compiled.jit import Record, inline, routine
@@ -22,6 +22,7 @@ from keel_gym.engines.simd.dynamics.sparse import copy, diagonal_at, factorise, 
 from keel_gym.engines.simd.records import NO_ROOM, work_at
 
 _MOST_STEPS, _MOST_SEARCHES = 100, 30
+_FLAT = 0.2  # of the first slope
 _RELATIVE, _ABSOLUTE = 1e-11, 1e-12  # of the first slope, and of the trace of M at a unit acceleration
 
 
@@ -94,13 +95,13 @@ def add_defects(work: Record, total: Record) -> None:
 @inline
 def _search(work: Record, descent: Real, inertia: Real, tolerance: Real) -> tuple[Real, int]:
     """The share t, and the lanes that are not yet exact. `descent` is p . m at the start, and `inertia` is p . M p."""
-    step, low, high, inexact, searching = splat(1.0), splat(0.0), splat(1e30), 0, work.solving
+    step, low, high, inexact, searching = splat(1.0), splat(0.0), splat(1.0), 0, work.solving
     for attempt in range(_MOST_SEARCHES):
         power, curvature = _respond(work, step)
         slope = (step - 1.0) * descent - power
         if attempt == 0:
             searching = inexact = searching & bits(abs(slope) > tolerance)
-        searching &= bits(abs(slope) > 0.1 * descent)
+        searching &= bits((slope > _FLAT * descent) | (step < 1.0) & (slope < -_FLAT * descent)) * (work.newton_steps > 0)
         if not searching or attempt == _MOST_SEARCHES - 1:
             break
         low, high = where(slope < 0.0, step, low), where(slope < 0.0, high, step)
