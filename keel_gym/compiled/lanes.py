@@ -6,6 +6,7 @@ be fused with the sum that takes it, alike in every lane.
 """
 
 import functools
+import hashlib
 import math
 import operator
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
-from keel_gym.compiled.jit import inline, intrinsic
+from keel_gym.compiled.jit import inline
 from keel_gym.compiled.vectors import Quat, Real, Vec
 
 WIDTH = 8
@@ -41,6 +42,15 @@ class MaskType(types.Type):
 
 
 class StructType(types.Record):
+    def __init__(self, fields: Any, size: int) -> None:
+        super().__init__(fields, size, aligned=False)
+        # numba would spell out every nested field, in each symbol and message.
+        self.name = f"Struct{hashlib.sha256(self.name.encode()).hexdigest()[:12]}"
+
+    @property
+    def mangling_args(self) -> tuple[str, tuple[Any, ...]]:
+        return self.name, ()
+
     @property
     def dtype(self) -> np.dtype:
         return np.dtype((np.void, self.size))  # numpy has no lanes; numba only asks for the size
@@ -214,19 +224,6 @@ def lowest(builder: Any, x: Any) -> Any:
     return _call(builder, "vector.reduce.fmin", ir.DoubleType(), x)
 
 
-@_primitive(LANES, LANES)
-def first_int32(builder: Any, word: Any) -> Any:
-    """The first of two 32-bit integers that were gathered as one float."""
-    return builder.sitofp(builder.trunc(builder.bitcast(word, _INTEGERS), ir.VectorType(_I32, WIDTH)), _FLOATS)
-
-
-@_primitive(MASK, LANES, LANES)
-def halves_overlap(builder: Any, a: Any, b: Any) -> Any:
-    """Whether the first 32 bits of `a` and the last 32 of `b` share a bit."""
-    last = builder.lshr(builder.bitcast(b, _INTEGERS), _INTEGERS([32] * WIDTH))
-    return builder.icmp_unsigned("!=", builder.and_(builder.bitcast(a, _INTEGERS), last), _INTEGERS(None))
-
-
 def _row(builder: Any, address: Any, stride: Any, count: Any, lane: int) -> Any:
     """Lanes past `count` stand for the last world, so a short block runs the very same instructions."""
     index = builder.select(builder.icmp_signed("<", _I64(lane), count), _I64(lane), builder.sub(count, _I64(1)))
@@ -271,36 +268,6 @@ def scatter(builder: Any, address: Any, stride: Any, lanes: Any, values: Any) ->
         row = _shuffle(builder, whole, whole, range(lane, 4 * WIDTH, WIDTH))
         builder.store(row, builder.select(wanted, place, spare), align=8)
     return lanes
-
-
-def struct(**fields: int) -> tuple[Any, int]:
-    """A struct of lanes; a field of n is a tuple, and of 9 three vectors.
-
-    Returns a compiled `(address, index) -> struct` and the size in bytes.
-    """
-    vector = types.UniTuple(LANES, 3)
-    members: list[Any] = []
-    size = 0
-    for name, count in fields.items():
-        kind = LANES if count == 1 else types.UniTuple(vector, 3) if count == 9 else types.UniTuple(LANES, count)
-        members.append((name, {"type": kind, "offset": size}))
-        size += count * BYTES
-    layout = StructType(members, size, aligned=False)
-
-    @intrinsic
-    def at(typing_context: Any, address: Any, index: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            start = builder.add(args[0], builder.mul(args[1], _I64(size)))
-            return builder.inttoptr(start, context.get_value_type(layout))
-
-        return layout(types.int64, types.int64), generate
-
-    return at, size
-
-
-def offsets(**fields: int) -> dict[str, int]:
-    """Each field's offset in bytes within `struct(**fields)`."""
-    return dict(zip(fields, (BYTES * np.cumsum([0, *fields.values()])).tolist()))
 
 
 @inline

@@ -93,7 +93,7 @@ class Struct:
         formats = [dtype for _, dtype in described]
         self.dtype = np.dtype({"names": list(fields), "formats": formats, "offsets": starts, "itemsize": size})
         members: Any = [(name, {"type": kind, "offset": at}) for name, (kind, _), at in zip(fields, described, starts)]
-        self.type = StructType(members, size, aligned=False)
+        self.type = StructType(members, size)
         self.at = _caster(self.type)
 
 

@@ -49,16 +49,16 @@ JACOBIAN = record(count=_INT, columns=_INT, values=_INT)
 """A constraint's DoFs lie in `columns` from the highest down, and each has one entry a row in `values`."""
 
 CONSTRAINT = Struct(
-    law=int, role=int, row=int, size=int, lanes=int, enabled=int, unsettled=int, a=int, b=int, history=int, point=int,
+    law=int, role=int, row=int, size=int, lanes=int, enabled=int, stalled=int, a=int, b=int, history=int, point=int,
     joint=int,
     jacobian=JACOBIAN, whitened=JACOBIAN,
 )  # fmt: skip
 """`size` rows between bodies a and b, which exist in `lanes` and take part in the next solve in those `enabled`."""
 
 ROW = Struct(
-    force=1, reference=1, velocity=1, low=1, high=1, compliance=1, friction=1, mass=1, tolerance=1, error=1, size=1,
-    stiffness=1, target=1, residual=1, slope=1, trial=1, trial_force=1, start_force=1, defect=1, product=1,
-    weight=1, coupling=1, summed_weight=1, summed_coupling=1,
+    force=1, reference=1, velocity=1, low=1, high=1, compliance=1, friction=1, mass=1, largest_change=1, error=1,
+    size=1, stiffness=1, target=1, residual=1, slope=1, trial=1, trial_force=1, start_force=1, defect=1,
+    product=1, weight=1, coupling=1, summed_weight=1, summed_coupling=1,
 )  # fmt: skip
 """A row asks that J x + compliance * force = reference, as far as its law allows, where x is the acceleration that is
 solved for. `velocity` is J v before x acts, and `error` the row's position. From `stiffness` on it is Newton's."""

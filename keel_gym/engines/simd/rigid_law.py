@@ -19,7 +19,7 @@ from keel_gym.engines.simd.dynamics.sparse import copy, factorise, solve
 from keel_gym.engines.simd.pipeline import collide, move, note_efforts
 from keel_gym.engines.simd.records import NO_ROOM, work_at
 
-_PRECISION = 1e-2  # what a solve leaves of its largest change is mended by the next one's warm start
+_PRECISION = 5e-3
 # The rotation in a substep, in radians, past which the midpoint is corrected once, twice, and so on. A task that
 # fixes its substeps has chosen speed, and starts at the second.
 _CORRECTED_FROM = (0.03, 0.15, 0.3, 0.5)

@@ -14,7 +14,10 @@ from keel_gym.engines.simd.constraints.rows import list_dofs, row_times, triple_
 from keel_gym.engines.simd.dynamics.rotations import inverted, multiplied
 from keel_gym.engines.simd.records import work_at
 
-TOLERANCE = 2e-6  # a row is satisfied if it would miss by less than this share of its size in a substep
+# A constraint has settled once a visit changes its motion in a substep by less than TOLERANCE of its size. So it has
+# with a small share of its largest change, up to _COARSE times that tolerance, and with `work.precision` of any change.
+TOLERANCE, _SMALL_SHARE, _COARSE = 5e-6, 0.2, 30.0
+_LAGGING, _STALLED = 2.0, 0.75  # times what is allowed, and times the change of half the sweeps before
 _LOCKED = 1e-4  # joints have locked a direction that yields by less than this share of what all bodies as one would
 _SWEEPS = 12
 
@@ -187,33 +190,43 @@ def _visit_contact(work: Record, constraint: Record, rows: Record, live: Mask) -
     return dot(change, change)
 
 
+@inline
+def _allowed_change(work: Record, row: Record, change: Real, sweep: int) -> Real:
+    """Both are squares of accelerations."""
+    tolerance = (TOLERANCE / work.substep**2) ** 2 * row.size * row.size
+    largest = row.largest_change = most(change, row.largest_change) if sweep else change
+    return most(clamp(largest * _SMALL_SHARE**2, tolerance, tolerance * _COARSE**2), largest * work.precision**2)
+
+
 @Stage
 def gauss_seidel(place: int) -> int:
-    """Sweep over the constraints in the lanes `work.solving`, and leave there those that have not settled.
+    """Sweep over the constraints in the lanes `work.solving`, and leave there those that have stalled.
 
-    A constraint has settled once its acceleration changes by less than the tolerance, or by less than `work.precision`
-    times its largest change so far.
+    What the sweeps leave undone, the next substep's warm start goes on with. That is stable as long as each solve gets
+    rid of much of its error. A lane has stalled if the later sweeps do not, or if they leave a large error.
     """
     work = work_at(place)
-    tolerance, precision = (TOLERANCE / work.substep**2) ** 2, work.precision**2
+    midway, total, lagging, far = splat(0.0), splat(0.0), 0, 0
     for sweep in range(_SWEEPS):
-        unsettled = 0
+        unsettled, total = 0, splat(0.0)
         for index in range(work.constraint_count):
             constraint = work.constraints[index]
-            rows, live, constraint.unsettled = work.rows + constraint.row, constraint.enabled & work.solving, 0
-            if live:
-                if constraint.size == 1:
-                    change = _visit_row(work, constraint, rows[0], from_bits(live))
-                else:
-                    change = _visit_contact(work, constraint, rows, from_bits(live))
-                allowed = rows[0].tolerance if sweep else tolerance * rows[0].size * rows[0].size
-                constraint.unsettled, rows[0].tolerance = (
-                    bits(change > allowed) & live,
-                    most(allowed, precision * change),
-                )
-                unsettled |= constraint.unsettled
+            rows, live, constraint.stalled = work.rows + constraint.row, constraint.enabled & work.solving, 0
+            if not live:
+                continue
+            if constraint.size == 1:
+                change = _visit_row(work, constraint, rows[0], from_bits(live))
+            else:
+                change = _visit_contact(work, constraint, rows, from_bits(live))
+            allowed = _allowed_change(work, rows[0], change, sweep)
+            unsettled, total = unsettled | bits(change > allowed), total + change
+            if sweep == _SWEEPS - 1:
+                constraint.stalled = bits(change > allowed * _LAGGING**2)
+                lagging, far = lagging | constraint.stalled, far | bits(change > allowed * _COARSE**2)
+        midway = total if sweep == _SWEEPS // 2 - 1 else midway
         work.solving = unsettled
         work.iterations += 1
         if not unsettled:
             break
+    work.solving = far | lagging & bits(total > midway * _STALLED**2)
     return 0

@@ -101,13 +101,28 @@ def _search(work: Record, descent: Real, inertia: Real, tolerance: Real) -> tupl
         slope = (step - 1.0) * descent - power
         if attempt == 0:
             searching = inexact = searching & bits(abs(slope) > tolerance)
-        searching &= bits((slope > _FLAT * descent) | (step < 1.0) & (slope < -_FLAT * descent)) * (work.newton_steps > 0)
+        searching &= bits((slope > _FLAT * descent) | (step < 1.0) & (slope < -_FLAT * descent)) * (
+            work.newton_steps > 0
+        )
         if not searching or attempt == _MOST_SEARCHES - 1:
             break
         low, high = where(slope < 0.0, step, low), where(slope < 0.0, high, step)
         guess = step - slope / (inertia + curvature)
         step = where(from_bits(searching), where((low < guess) & (guess < high), guess, 0.5 * (low + high)), step)
     return step, inexact
+
+
+@inline
+def _extrapolate(work: Record, constraint: Record) -> None:
+    """Carry the forces from guessed residuals to the true ones, with no change of state."""
+    rows, size = work.rows + constraint.row, constraint.size
+    for number in range(size):
+        row = rows[number]
+        row.trial = row_times(work, constraint.jacobian, size, number, work.solution) - row.target
+        row.slope = row.trial - row.residual
+    weighted(rows, size)
+    for number in range(size):
+        rows[number].defect = rows[number].trial_force = rows[number].trial_force - rows[number].product
 
 
 @inline
@@ -120,9 +135,16 @@ def _start(work: Record) -> Real:
         trace += where(work.mobile[dof] > 0.0, work.inertia.values[diagonal_at(work.inertia, dof)], 0.0)
     for index in range(work.row_count):
         row = work.rows[index]
-        row.trial, row.trial_force, row.weight, row.coupling = -row.target, splat(0.0), splat(0.0), splat(0.0)
-    _aim_rows(work, work.solution)
-    _respond(work, splat(1.0))
+        row.slope = row.start_force = row.product = row.trial_force = row.weight = row.coupling = splat(0.0)
+    for index in range(work.constraint_count if work.options.soft else 0):
+        constraint = work.constraints[index]
+        for number in range(constraint.size):
+            row = work.rows[constraint.row + number]
+            row.residual = row_times(work, constraint.jacobian, constraint.size, number, work.solution) - row.target
+    _respond(work, splat(0.0))
+    for index in range(0 if work.options.soft else work.constraint_count):
+        if work.constraints[index].enabled:
+            _extrapolate(work, work.constraints[index])
     add_defects(work, imbalance)
     return trace
 
@@ -131,6 +153,7 @@ def _start(work: Record) -> Real:
 def newton(place: int) -> int:
     """Improve `work.solution` in the lanes `work.solving`, with F in `work.forces`, and set the rows' `trial_force`.
 
+    Under the rigid law, the first step takes each row to be in the state that its given `residual` implies.
     The lanes that did not converge are left in `work.solving`.
     """
     work = work_at(place)
