@@ -289,6 +289,20 @@ def test_an_end_effector_moves_as_told_and_holds_its_orientation():
     assert change.as_rotvec() == approx(np.array([[0, 0, 0], [0, 0.2, 0]]), abs=2e-3)
 
 
+def test_an_end_effector_drives_position_actuators_whose_gains_vary(tmp_path):
+    pytest.importorskip("mujoco")
+    (tmp_path / "slide.xml").write_text("""<mujoco><worldbody><body name="hand">
+        <joint name="x" type="slide" axis="1 0 0"/><geom size="0.05"/></body></worldbody>
+        <actuator><position name="servo" joint="x" kp="100" kv="10" gear="2"/></actuator></mujoco>""")
+    scene = {"version": 1, "robots": [{"name": "r", "mjcf": str(tmp_path / "slide.xml")}]}
+    members = {"actions": keel.EndEffector("r/hand", 0.1), "frame_skip": 5, "randomize": Randomize("r/*.kp", 0.7, 1.3)}
+    envs = solid(lambda world: None, scene=scene, observations=View("r/hand", Transform3D, "x"), **members)
+    for step in range(120):
+        observation = envs.step(np.array([[1, 0, 0], [-0.5, 0, 0]]) * (step < 3))[0]
+    assert observation[:, 0] == approx([0.3, -0.15], abs=1e-3)
+    assert envs.world.get("r/*", keel.Actuator)["gain"][:, 0] == approx(100 * envs.parameters["r/*.kp"])
+
+
 def test_a_camera_turns_with_its_body():
     def spawn(world):
         world.spawn(Transform3D(), RigidBody3D(), Collider3D(), name="head")

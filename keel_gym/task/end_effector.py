@@ -68,13 +68,8 @@ class EndEffector(Action):
         for entity in world.query(Actuator).entities():
             own = world.get(entity, Actuator)[0]
             if own["bias_length"] < 0 < own["gain"]:  # it comes to rest where gain * control = -bias_length * length
-                servos[own["joint"]] = (
-                    entity,
-                    ActuatorState,
-                    "control",
-                    -own["gear"] * own["bias_length"] / own["gain"],
-                    0,
-                )
+                factor = -own["gear"] * own["bias_length"] / own["gain"]
+                servos[own["target"]] = entity, ActuatorState, "control", factor, 0.0
         if servos.keys() >= set(joints):
             return world.writer([servos[joint] for joint in joints])
         if self.mode not in ("position", "pd"):

@@ -10,6 +10,7 @@ import numpy as np
 from keel_gym.components import Inertia3D
 from keel_gym.ecs.component import known_components, schemas
 from keel_gym.errors import TaskError, suggest
+from keel_gym.robot_components import Actuator
 from keel_gym.task.declarations import label, number
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ class Randomize:
     their worlds; or the name of an entity, a pool or a pattern, then a dot, then one of:
 
     - mass, friction, restitution or size. Inertia follows mass and size, and a body's parts its materials.
+    - kp, for an MJCF model's position actuators.
     - any float field, such as "kp", or with its component where two have it, such as "RigidBody3D.damping".
 
     Several entities share one draw, unless `each` gives them a parameter each. Bounds may name the task's fields.
@@ -142,6 +144,8 @@ class Randomize:
             shapes = tuple(sorted({part for each in solid for part in self._parts_of(world, each)}))
             field = dimension.restitution if quantity == "restitution" else quantity
             return [_Change(having(dimension.collider, shapes), dimension.collider, (field,))]
+        if cls is None and quantity == "kp" and (servos := having(Actuator)):  # the two make one position gain
+            return [_Change(servos, Actuator, ("gain",)), _Change(servos, Actuator, ("bias_length",), 1)]
         held = {cls} if cls else {each for entity in entities for each in world.store.archetype_of[entity].columns}
         owners = sorted((each for each in held if quantity in schemas[each].names), key=lambda each: each.__name__)
         who = f'Randomize("{self.parameter}")'
