@@ -134,6 +134,30 @@ def test_a_hull_rests_on_a_mesh_wherever_its_own_origin_is():
     assert np.ptp(points.position, axis=0)[::2].min() > 0.2 and np.allclose(points.normal, (0, 1, 0), atol=1e-3)
 
 
+@pytest.mark.parametrize("solid", [box(0.1, 0.05, 0.15), capsule(0.05, 0.1), CYLINDER])
+def test_a_throw_at_a_box_is_stopped_only_where_it_touches_and_always_then(solid):
+    rig, rng = Rig([box(0.1, 0.05, 0.15), solid], static=1, meshes=MESHES), np.random.default_rng(1)
+    for _ in range(24):
+        scatter(rig, rng, 0)
+        rig.spin[:] = rig.velocity[:] = 0
+        travel = Rotation.random(WIDTH, rng).apply((1.2, 0, 0))
+        start, depths = rng.normal(0, 0.13, (WIDTH, 3)) - travel / 2, np.zeros(WIDTH)
+        for time in np.linspace(0, 1, 25):
+            rig.position[:, 1] = start + time * travel
+            depths = np.maximum(depths, [-points.separation.min(initial=0) for points in rig.collide()])
+        rig.position[:, 1], rig.velocity[:, 1] = start, travel / rig.substep
+        times = np.zeros(WIDTH)
+        for lane, points in enumerate(rig.collide()):
+            closing = -points.normal @ travel[lane]
+            times[lane] = (points.separation / closing)[points.separation < closing - 1e-9].min(initial=2)
+        assert (times[depths > 0.005] < 1).all()
+        touching, rig.velocity[:] = times > 1, 0
+        for later in (0, 0.005):  # corners that barely meet do not touch
+            rig.position[:, 1] = start + (times[:, None] + later) * travel
+            touching |= [len(points.pairs) > 0 for points in rig.collide()]
+        assert touching.all()
+
+
 def test_a_cube_is_as_deep_as_a_hull_as_it_is_as_a_box():
     rigs = [Rig([box(0.1, 0.2, 0.05), cube], static=1, meshes=MESHES) for cube in (CUBE, box(0.1, 0.1, 0.1))]
     for seed in range(30):

@@ -86,6 +86,12 @@ def test_segments_in_line_meet_end_to_end():
     assert np.allclose(points.normal, [(1, 0, 0)]) and np.allclose(points.separation, [-0.5])
 
 
+def test_a_fast_dive_past_a_segments_end_is_no_slide_from_a_neighbour():
+    rig = planar([segment(15, 3), segment(15, 3)])
+    rig.position[:, 1], rig.velocity[:, 1] = (-51.66, 13.1, 0), np.array([112, -43.15, 0]) / rig.substep
+    assert closes(rig, rig.collide()[0]).any()
+
+
 @pytest.mark.parametrize("bullet", [sphere(2), box(2, 2, 0)])
 def test_a_bullet_hits_a_brick_or_misses_it(bullet):
     rig = planar([box(4, 20, 0), bullet], substep=1 / 60)

@@ -35,7 +35,7 @@ from keel_gym.compiled.vectors import (
 )
 from keel_gym.engines.simd.collision.round_box import TINY, largest
 from keel_gym.engines.simd.collision.rounds import between_segments
-from keel_gym.engines.simd.collision.workspace import FAR, add_point, work_at
+from keel_gym.engines.simd.collision.workspace import FAR, add_point, sinks_gently, work_at
 
 CORNERS = 8  # of the overlap of two rectangles
 _QUADRANTS = ((1.0, 1.0), (-1.0, 1.0), (-1.0, -1.0), (1.0, -1.0))
@@ -223,11 +223,11 @@ def _best_edges(a: Record, b: Record, offset: Vec) -> tuple[Real, Vec, Real, Rea
 @routine
 def _slides_past(work: Record, box: Record, separations: Vec) -> Mask:
     """Whether the boxes barely overlap across the normal, as where one slides onto a flush tile."""
-    past, fast = from_bits(0), 0.25 * work.materials[work.material].thickness
+    past, thickness = from_bits(0), work.materials[work.material].thickness
     for axis in range(3):
         level = (separations[axis] > -work.slop) & (abs(dot(box.axes[axis], work.direction)) < 0.5)
         if bits(level):
-            past |= level & (abs(dot(box.axes[axis], work.travel)) < fast)
+            past |= level & sinks_gently(dot(box.axes[axis], work.travel), thickness)
     return past
 
 

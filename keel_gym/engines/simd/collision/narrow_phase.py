@@ -112,7 +112,8 @@ def find_rigid_points(place: int) -> int:
         work.shift = scale(travel, time)
 
     on_second = (work.poses[second.body].dynamic > 0.0) & (small_second | (work.poses[first.body].dynamic == 0.0))
-    kept = start
+    # A plane parts these all through the substep, so none of their points may close by their travel alone.
+    clear, kept = (work.distance > ARRIVED * skin) & (work.distance >= closing * (1.0 - time)), start
     for index in range(start, work.count):
         point = work.points[index]
         half = 0.5 * point.separation
@@ -121,6 +122,8 @@ def find_rigid_points(place: int) -> int:
         if advance:
             position = choose(on_second, sub(position, work.shift), position)
             separation += most(-dot(travel, point.normal), 0.0) * time
+        if bits(clear):
+            separation = where(clear, most(separation, -dot(travel, point.normal)), separation)
         sensed = point.lanes & sensors
         if sensed:
             speed = dot(sub(_velocity_at(second, position), _velocity_at(first, position)), point.normal)

@@ -17,7 +17,7 @@ from keel_gym.compiled.lanes import (
 from keel_gym.compiled.structs import Stage
 from keel_gym.compiled.vectors import Real
 from keel_gym.engines import protocol
-from keel_gym.engines.simd.collision.workspace import FAR, HULL, add_point, first_lane, work_at
+from keel_gym.engines.simd.collision.workspace import FAR, HULL, add_point, first_lane, sinks_gently, work_at
 
 Pair = tuple[Real, Real]
 
@@ -106,7 +106,8 @@ def read_outlines(place: int) -> int:
 def _skims(work: Record, travel: Pair, face: Pair, aside: Real, clearance: Real) -> Mask:
     """Whether a shape comes in over a face's end, level with it, as it does from a flush neighbour."""
     inward = where(aside > 0.0, -1.0, 1.0) * _dot(travel, _along(face))
-    return (abs(clearance) < work.slop) & (inward > 2.0 * abs(_dot(travel, face)))
+    sinking, thickness = _dot(travel, face), work.materials[work.material].thickness
+    return (abs(clearance) < work.slop) & (inward > 2.0 * abs(sinking)) & sinks_gently(sinking, thickness)
 
 
 @Stage
@@ -166,12 +167,14 @@ def _take_facing(best: Record, mask: Mask, edges: Record, count: int, normal: Pa
 @routine
 def _slides_past(work: Record, edges: Record, count: int, normal: Pair, travel: Pair) -> Mask:
     """Whether the shapes barely overlap across the normal, as where one slides onto the next tile or link."""
-    past, fast = from_bits(0), 0.25 * work.materials[work.material].thickness
+    past, thickness = from_bits(0), work.materials[work.material].thickness
     level = work.shapes[work.first].radius + work.shapes[work.second].radius - work.slop
     for index in range(count):
         edge = edges[index]
         past |= (
-            (edge.separation > level) & (abs(_dot(edge.normal, normal)) < 0.7) & (abs(_dot(edge.normal, travel)) < fast)
+            (edge.separation > level)
+            & (abs(_dot(edge.normal, normal)) < 0.7)
+            & sinks_gently(_dot(edge.normal, travel), thickness)
         )
     return past
 

@@ -17,7 +17,7 @@ from keel_gym.compiled.lanes import (
 )
 from keel_gym.compiled.structs import Stage
 from keel_gym.compiled.vectors import Real, Vec, add, add_scaled, cross, dot, from_frame, into_frame, length, scale, sub
-from keel_gym.engines.simd.collision.workspace import FAR, add_point, work_at
+from keel_gym.engines.simd.collision.workspace import FAR, add_point, sinks_gently, work_at
 
 TINY = 1e-24
 
@@ -64,6 +64,7 @@ def _sphere_normal(work: Record, mask: Mask, center: Vec) -> tuple[Vec, Real]:
         # A sphere that rolls in over an edge, level with the face, comes from a flush neighbour and meets no edge.
         travel, aside = into_frame(box.axes, work.travel), add_scaled(outside, face_normal, -height)
         skimming &= dot(travel, aside) > 2.0 * abs(dot(travel, face)) * length(aside)
+        skimming &= sinks_gently(dot(travel, face), work.materials[work.material].thickness)
         normal, distance = choose(inside | skimming, face_normal, normal), where(inside, dot(face, clearance), distance)
     return normal, distance
 

@@ -106,6 +106,12 @@ def with_vector(v: Vec, lane: int, value: Vec) -> Vec:
 
 
 @inline
+def sinks_gently(sinking: Real, thickness: Real) -> Mask:
+    """Whether a shape's travel toward a face is so short that a touch which was passed over can wait a substep."""
+    return abs(sinking) < 0.25 * thickness
+
+
+@inline
 def point_for(work: Record, feature: int) -> Record:
     """For a collider that numbers each lane's points from 0: the pair's point with that number, new if need be."""
     point = work.points[work.start + feature]

@@ -8,7 +8,7 @@ from keel_gym.engines.simd.collision.box_box import face_separations
 from keel_gym.engines.simd.collision.convex.manifolds import thin_out, touch_face
 from keel_gym.engines.simd.collision.convex.space import add_touch, enter_lane, leave_lane, space_at
 from keel_gym.engines.simd.collision.convex.supports import feature, support
-from keel_gym.engines.simd.collision.workspace import BOX, with_vector, work_at
+from keel_gym.engines.simd.collision.workspace import BOX, sinks_gently, with_vector, work_at
 
 _UP = (0.0, 1.0, 0.0)
 
@@ -54,9 +54,8 @@ def _slides_onto_a_box(space: Record) -> bool:
             outward = scale(box.axes[axis], -1.0 if dot(box.axes[axis], sub(other.center, box.center)) < 0.0 else 1.0)
             fit, sinking = dot(normal, outward), abs(dot(travel, outward))
             aside = add_scaled(normal, outward, -fit)
-            level = (
-                sinking < 0.25 * space.thickness if fit < 0.5 else -dot(travel, aside) > 2.0 * sinking * length(aside)
-            )
+            level = sinks_gently(sinking, space.thickness)
+            level &= fit < 0.5 or -dot(travel, aside) > 2.0 * sinking * length(aside)
             if not level or length(aside) < 1e-6:
                 continue
             lowest = support(space, other, scale(outward, -1.0))

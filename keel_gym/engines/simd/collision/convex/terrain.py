@@ -6,7 +6,7 @@ touches just the triangle's face.
 """
 
 from keel_gym.compiled.jit import Record, inline, routine
-from keel_gym.compiled.lanes import WIDTH
+from keel_gym.compiled.lanes import WIDTH, in_lane
 from keel_gym.compiled.structs import Stage, address, run
 from keel_gym.compiled.vectors import Vec, add, add_scaled, dot, length, over, scale, sub, times
 from keel_gym.engines.simd.collision.convex.distance import blend, nearest_weights
@@ -211,14 +211,18 @@ def _thin_out_patches(space: Record) -> None:
 
 
 @inline
-def _drop_twins(space: Record, start: int) -> None:
-    """Forget the touches from `start` on that another triangle has given already."""
+def _merge_twins(space: Record, start: int, tolerance: float) -> None:
+    """Where a touch from `start` on is one that another triangle has given already, keep the deeper."""
     total, space.touch_count = space.touch_count, start
     for index in range(start, total):
         touch, fresh = space.touches[index], True
         for earlier in range(start):
-            gap = sub(space.touches[earlier].position, touch.position)
-            fresh &= dot(gap, gap) > 1e-8 * space.thickness * space.thickness
+            twin = space.touches[earlier]
+            gap = sub(twin.position, touch.position)
+            if fresh and dot(gap, gap) < tolerance * tolerance:
+                fresh = False
+                if touch.separation < twin.separation:
+                    twin.position, twin.normal, twin.separation = touch.position, touch.normal, touch.separation
         if fresh:
             add_touch(space, touch.position, touch.normal, touch.separation)
 
@@ -245,7 +249,7 @@ def terrain_convex(place: int) -> int:
             before = space.touch_count
             _touch_triangle(space, index)
             if space.soft:
-                _drop_twins(space, before)
+                _merge_twins(space, before, 1e-3 * (in_lane(work.shapes[work.second].swing, lane) + space.b.radius))
             if space.touch_count > space.touch_room:
                 _thin_out_patches(space)
         if space.touch_count > (MOST_POINTS if space.soft and space.a.form == HEIGHT_FIELD else 1):
