@@ -14,7 +14,7 @@ from keel_gym.engines.simd.collision.convex.manifolds import gather_like, thin_o
 from keel_gym.engines.simd.collision.convex.space import add_touch, enter_lane, leave_lane, space_at
 from keel_gym.engines.simd.collision.convex.supports import feature, support, triangle_normal
 from keel_gym.engines.simd.collision.narrow_phase import ADVANCES, ARRIVED
-from keel_gym.engines.simd.collision.workspace import HEIGHT_FIELD, MOST_POINTS, SKIN, SPHERE, work_at
+from keel_gym.engines.simd.collision.workspace import CAPSULE, HEIGHT_FIELD, MOST_POINTS, SKIN, SPHERE, work_at
 
 _MOST_TOUCHES = MOST_POINTS // 2  # once thinned out
 # MuJoCo keeps a hidden touch on a height field if it is this share as deep as under the triangle's whole plane.
@@ -181,8 +181,10 @@ def _touch_triangle(space: Record, index: int) -> None:
         time += separation / closing
         b.center = add_scaled(center, space.travel, time)
     if separation <= space.margin and (time == 0.0 or closing > 0.0):  # else it has gone by
-        if not _is_exposed(space, index, weights):
-            if not (space.soft and a.form == HEIGHT_FIELD and dot(space.normal, outward) > LEAST_FIT):
+        as_mujoco = space.soft and a.form == HEIGHT_FIELD and dot(space.normal, outward) > LEAST_FIT
+        on_peak = as_mujoco and b.form > CAPSULE and max(weights) > 1.0 - 1e-6  # MuJoCo lets a vertex bear any face
+        if not (on_peak or _is_exposed(space, index, weights)):
+            if not as_mujoco:
                 _touch_face_alone(space, outward)
             elif separation - space.margin < FAINT * (plane_separation - space.margin):
                 _touch_along_face_normal(space, outward)
