@@ -21,6 +21,8 @@ if not TYPE_CHECKING:
     require("stable_baselines3", "keel_gym.sb3", "train")
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor
 
+_ONE, _FLOAT32 = np.ones((), np.int32), np.dtype(np.float32)  # numpy converts Python's own anew in each call
+
 
 class KeelVecEnv(BatchAccess, VecEnv):
     """A batch with one row for each world. All of them are one object, so most attributes are the same at any index."""
@@ -70,11 +72,12 @@ class KeelVecEnv(BatchAccess, VecEnv):
             if any(self._blank_infos):
                 self._blank_infos = [{} for _ in range(self.num_envs)]
             infos = self._blank_infos.copy()
+        self.ended = step.ended  # the rows whose episodes this step ended
         if len(step.ended):
             self._finish(step, infos)
         if self.render_mode == "human":
             self._show()
-        return step.observation, step.reward.astype(np.float32), step.terminated | step.truncated, infos
+        return step.observation, step.reward.astype(_FLOAT32), step.terminated | step.truncated, infos
 
     def _finish(self, step: Step, infos: list[dict[str, Any]]) -> None:
         if "diverged" in step.summary:
@@ -208,12 +211,18 @@ class KeelTeamsVecEnv(KeelVecEnv):
 class _Monitor(VecMonitor):
     """SB3's own visits every row in Python on every step; this visits those that ended."""
 
+    venv: KeelVecEnv
+
+    def step(self, actions: np.ndarray) -> Any:
+        self.venv.step_async(actions)
+        return self.step_wait()
+
     def step_wait(self) -> Any:
-        result = _, rewards, dones, infos = self.venv.step_wait()
+        result = _, rewards, _, infos = self.venv.step_wait()
         self.episode_returns += rewards
-        self.episode_lengths += 1
-        if np.count_nonzero(dones):
-            ended, seconds = dones.nonzero()[0], round(time.time() - self.t_start, 6)
+        self.episode_lengths += _ONE
+        if len(ended := self.venv.ended):
+            seconds = round(time.time() - self.t_start, 6)
             returns, lengths = self.episode_returns[ended].tolist(), self.episode_lengths[ended].tolist()
             for row, total, length in zip(ended.tolist(), returns, lengths):
                 infos[row]["episode"] = {"r": total, "l": length, "t": seconds}
