@@ -218,3 +218,14 @@ def test_a_jointed_flap_bears_a_hundred_times_its_weight():
     lab.joint(keel.JointType.HINGE, 0, flap, parent_x=-0.5, parent_y=0.1, child_x=-0.5)
     lab.run(3)
     assert lab.read(crate, "y") == approx(0.6, abs=0.01)
+
+
+@pytest.mark.parametrize("engine", ["simd", "simd-2d"])
+def test_a_ball_that_is_knocked_at_a_thin_wall_stays_before_it(engine):
+    lab = Lab(engine, gravity=0, worlds=True)
+    lab.body(kind=STATIC, half=(0.002, 1, 1))
+    hammer, ball = lab.body(-1, radius=0.01, mass=5, vx=30), lab.body(-0.03, radius=0.01, mass=0.01)
+    lab.start(worlds=16)
+    lab.world.set(hammer, lab.Transform, x=np.linspace(-1.125, -1, 16))
+    lab.run(0.2)
+    assert lab.read(ball, "x") == approx(-0.012, abs=0.003)

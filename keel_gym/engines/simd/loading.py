@@ -24,7 +24,7 @@ from keel_gym.compiled.vectors import add, basis, compose, cross, dot, from_fram
 from keel_gym.engines.protocol import BALL, DYNAMIC, FIXED, HINGE, JOINT_STATE, MOTION, MOTOR_OFF, offset_of
 from keel_gym.engines.simd.dynamics.rotations import about_z
 from keel_gym.engines.simd.dynamics.sparse import diagonal_at
-from keel_gym.engines.simd.mechanism import HAS_HISTORY, PLANAR
+from keel_gym.engines.simd.mechanism import HAS_HISTORY, PLANAR, slides_of
 from keel_gym.engines.simd.records import work_at
 
 POSE_WORDS, STATE_WORDS = offset_of(MOTION, "velocity") // 8, offset_of(MOTION, "force") // 8
@@ -80,7 +80,7 @@ def _load_body(work: Record, index: int) -> None:
         linear, angular = where(own, 1.0 / body.mass, given[0]), where(own, 3.0 / (x + y + z), given[1])
         body.soft.inverse_weight = where(moves, linear, 0.0), where(moves, angular, 0.0)
     for number in range(link.dofs if link.joint < 0 else 0):
-        dof, turning = link.dof + number, number - (2 if link.kind == PLANAR else 3)
+        dof, turning = link.dof + number, number - slides_of(link)
         work.mobile[dof] = pose.dynamic
         if index >= work.tree_links:
             inertia = where(dynamic, body.mass if turning < 0 else body.inertia[turning], 1.0)
@@ -185,8 +185,8 @@ def _load_root(work: Record, link: Record, body: Record) -> None:
         if work.options.soft:
             arm = from_frame(axes, body.origin)
             position, velocity = add(position, arm), add(velocity, cross(motion.angular_velocity, arm))
-        q[0], q[1], q[2], q[3], q[4], q[5], q[6] = *position, *motion.orientation
-        v[0], v[1], v[2], v[3], v[4], v[5] = *velocity, *into_frame(axes, motion.angular_velocity)
+        (q[0], q[1], q[2]), (q[3], q[4], q[5], q[6]) = position, motion.orientation
+        (v[0], v[1], v[2]), (v[3], v[4], v[5]) = velocity, into_frame(axes, motion.angular_velocity)
     if not link.lone:
         _note_jolt(work, link, body)
 

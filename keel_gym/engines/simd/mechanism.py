@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from keel_gym.compiled.jit import Record, inline
 from keel_gym.engines.protocol import BALL, FIXED, HINGE, SLIDER, SPRING, THE_WORLD, Tables, record
 from keel_gym.engines.trees import Forest
 
@@ -26,6 +27,14 @@ HAS_HISTORY, PEAK_RATE, _FIRST_WORD = range(3)
 # Under the rigid law, a joint's holds its rows' forces: these, then one for a mimic or a few for a loop.
 MOTOR_WORD, FRICTION_WORD, LOWER_WORD, UPPER_WORD, FURTHER_WORDS = range(5)
 _LOOP_WORDS = 7
+
+ROTATION = 0.025  # radians: what a mechanism may turn by in a substep of the rigid law
+
+
+@inline
+def slides_of(root: Record) -> int:
+    """How many of a root's DoFs are translations. They come first."""
+    return 2 if root.kind == PLANAR else 3
 
 
 class Mechanism:

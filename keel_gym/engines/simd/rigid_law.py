@@ -15,6 +15,7 @@ from keel_gym.compiled.structs import Stage, address, run
 from keel_gym.engines.simd.constraints.bounces import impact_lanes
 from keel_gym.engines.simd.constraints.rigid import advance_errors, solve_forces, unwhiten
 from keel_gym.engines.simd.constraints.warm_starts import remember_forces
+from keel_gym.engines.simd.dynamics.lone_bodies import note_kicks
 from keel_gym.engines.simd.dynamics.sparse import copy, factorise, solve
 from keel_gym.engines.simd.pipeline import collide, move, note_efforts
 from keel_gym.engines.simd.records import NO_ROOM, work_at
@@ -69,6 +70,8 @@ def _constrain(work: Record) -> int:
     unwhiten(work, work.solution)
     for dof in range(work.dof_count):
         travel[dof] = work.velocities[dof] + work.solution[dof] * substep
+    if work.adaptive:
+        note_kicks(work, travel)
     astray, work.solving = advance_errors(work) & work.lanes, impact_lanes(work) & work.lanes
     if work.solving:
         if run(stages.bounce, place) == NO_ROOM:

@@ -11,11 +11,11 @@ from keel_gym.compiled.jit import Array, Record, inline
 from keel_gym.compiled.jobs import job
 from keel_gym.compiled.lanes import WIDTH, bits, from_bits, gather_one, most, splat, where
 from keel_gym.compiled.structs import address, row_address, run
-from keel_gym.engines.simd.mechanism import PEAK_RATE
+from keel_gym.engines.simd.mechanism import PEAK_RATE, ROTATION
 from keel_gym.engines.simd.records import NO_OUTPUT_ROOM, NO_ROOM, work_at
 
 NEEDS_ROOM, NEEDS_OUTPUT_ROOM = 1, 2
-_ROTATION, _TOO_FAST = 0.025, 0.04
+_TOO_FAST = 1.6 * ROTATION
 _MOST_HALVINGS = 8
 _FADING_TIME = 2.0  # seconds
 
@@ -52,7 +52,7 @@ def _step_block(work: Record, block: int, dt: float, substeps: int) -> int:
         work.substeps = substeps << halving
         work.substep, work.lanes = dt / work.substeps, work.pending[block]
         if halving < halvings:
-            work.lanes &= ~bits(work.peak_rate * work.substep > _ROTATION)
+            work.lanes &= ~bits(work.peak_rate * work.substep > ROTATION)
         if work.lanes:
             result = _run_substeps(work, halving < halvings)
             if result < 0:

@@ -7,11 +7,11 @@ is symmetric in time, so a tumbling body's energy wobbles but does not drift.
 import math
 
 from keel_gym.compiled.jit import Record, inline
-from keel_gym.compiled.lanes import bits, choose, from_bits, most, where
+from keel_gym.compiled.lanes import bits, choose, from_bits, most, splat, where
 from keel_gym.compiled.structs import Stage
 from keel_gym.compiled.vectors import Vec, add_scaled, cross, dot, into_frame, scale, times, vec
 from keel_gym.engines.simd.dynamics.rotations import implicit_gyroscopic
-from keel_gym.engines.simd.mechanism import PLANAR
+from keel_gym.engines.simd.mechanism import PLANAR, ROTATION, slides_of
 from keel_gym.engines.simd.records import work_at
 
 _RATE_SHARE = 0.05  # a lone body is stepped well enough at twenty times the rotation that a mechanism is
@@ -27,6 +27,18 @@ def _tumble(work: Record, body: Record, spin: Vec) -> Vec:
     time = 1.0 / most(math.sqrt(squared), 1.0 / work.substep)
     change = implicit_gyroscopic(body.inertia, spin, 0.5 * time, cross(times(body.inertia, spin), spin))
     return choose(uneven, add_scaled(spin, change, time), spin)
+
+
+@inline
+def note_kicks(work: Record, travel: Record) -> None:
+    """A body that contacts throw farther than its own width in a substep may pass a wall that collision never saw."""
+    for index in range(work.tree_links, work.link_count):
+        link, gained, inverse_moment = work.links[index], splat(0.0), splat(0.0)
+        for dof in range(link.dof, link.dof + slides_of(link)):
+            gained += travel[dof] * travel[dof] - work.velocities[dof] * work.velocities[dof]
+        for dof in range(link.dof + slides_of(link), link.dof + link.dofs):
+            inverse_moment = most(work.factor.pivots[dof], inverse_moment)
+        work.rate = most(ROTATION**2 * gained * inverse_moment * work.bodies[link.child].mass, work.rate)
 
 
 @Stage

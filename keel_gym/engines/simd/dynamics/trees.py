@@ -11,6 +11,7 @@ from keel_gym.compiled.structs import Stage
 from keel_gym.compiled.vectors import Real, Vec, add, add_scaled, cross, dot, scale, sub
 from keel_gym.engines.simd.dynamics.kinematics import joint_motion
 from keel_gym.engines.simd.dynamics.rotations import Symmetric, multiplied, tensor_of
+from keel_gym.engines.simd.mechanism import slides_of
 from keel_gym.engines.simd.records import work_at
 
 
@@ -65,7 +66,7 @@ def _propagate(work: Record, link: Record, body: Record) -> None:
         spin, sweep = above.velocity.angular, above.velocity.linear
         angular, linear = above.acceleration.angular, above.acceleration.linear
     elif link.joint < 0:  # a root slides first, and then turns
-        first += link.dofs // 2 + (link.dofs == 3)
+        first += slides_of(link)
         sweep = joint_motion(work.axes, speeds, link.dof, first)[1]
         if body.jolted:
             angular, linear = body.jolt.angular, add(linear, body.jolt.linear)
