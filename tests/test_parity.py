@@ -12,7 +12,7 @@ import keel_gym as keel
 MODELS = {
     "hopper": 4, "walker2d_v5": 4, "half_cheetah": 5, "ant": 5, "humanoid": 5, "go1": 5, "g1": 10, "panda": 4,
     "go1 rough": 5, "go1 full": 5, "spot": 5, "h1": 5, "op3": 5, "berkeley": 10, "leap": 5, "humanoidstandup": 5,
-    "inverted_double_pendulum": 5, "reacher": 2, "pusher_v5": 5,
+    "menagerie g1": 5, "menagerie spot": 5, "inverted_double_pendulum": 5, "reacher": 2, "pusher_v5": 5,
 }  # fmt: skip
 FOUR_BAR = """<mujoco><default><geom size="0.02" contype="0" conaffinity="0"/><joint axis="0 1 0"/></default><worldbody>
   <body pos="0 0 1"><joint name="crank"/><geom type="capsule" fromto="0 0 0 0.1 0 -0.3"/>
@@ -23,7 +23,14 @@ FOUR_BAR = """<mujoco><default><geom size="0.02" contype="0" conaffinity="0"/><j
   <equality><connect body1="bar" body2="rocker" anchor="0.5 0 0" solref="0.01 0.8"/>
     <joint joint1="dial" joint2="rocker" polycoef="0.1 -2 0 0 0"/></equality>
   <actuator><motor joint="crank" ctrlrange="-2 2"/></actuator></mujoco>"""
-OURS = {"contraption": CONTRAPTION, "four bar": FOUR_BAR}
+SATURATED = """<mujoco><option integrator="implicitfast"/><worldbody>
+  <body><joint name="a" actuatorfrcrange="-20 20"/><geom size="0.1"/>
+    <body><joint name="b" axis="1 0 0" actuatorfrcrange="-30 40"/><geom size="0.1" pos="0 0.2 0"/></body></body>
+  <body pos="3 0 0"><freejoint/><geom size="0.1"/><body pos="0.2 0.1 0"><geom size="0.1"/></body></body></worldbody>
+  <tendon><fixed name="t"><joint joint="a" coef="0.5"/><joint joint="b" coef="1"/></fixed></tendon>
+  <actuator><position joint="a" kp="50" kv="4" ctrlrange="-1 1"/><position tendon="t" kp="60" kv="5" ctrlrange="-1 1"/>
+  </actuator></mujoco>"""
+OURS = {"contraption": CONTRAPTION, "saturated": SATURATED, "four bar": FOUR_BAR}
 
 
 def path_of(name, folder):
@@ -67,7 +74,7 @@ def test_a_control_step_changes_velocity_as_in_mujoco(name, tmp_path):
     errors = np.linalg.norm(world.robot("r").qvel - theirs, axis=1) / np.linalg.norm(theirs - states["qvel"], axis=1)
     median, high = np.quantile(errors, [0.5, 0.95])
     print(f"{name}: median {median:.1e}, 95th percentile {high:.1e}, worst {errors.max():.1e}")
-    assert median < 0.01
+    assert median < 1e-4
     assert high < 0.1
 
 

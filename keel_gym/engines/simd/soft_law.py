@@ -5,16 +5,20 @@
     Euler and implicitfast   v' = v + h (a - inverse(M + h B) h B a),    q' = q + h v'
 
 where Euler counts only joints' damping, and implicitfast also actuators' and a lone free body's gyroscopic torque.
-RK4 is the classical Runge-Kutta method, with four calls of `forward`.
+RK4 is the classical Runge-Kutta method, with four calls of `forward`, and Munthe-Kaas's correction for rotations:
+
+    t' = w + t x w / 2 + t x (t x w) / 12
 """
 
 from keel_gym.compiled.jit import Record, inline, routine
 from keel_gym.compiled.lanes import bits, splat, where
 from keel_gym.compiled.structs import Stage, address, run
-from keel_gym.compiled.vectors import add, add_scaled, cross, from_frame, sub, times, vec
+from keel_gym.compiled.vectors import add, add_scaled, compose, cross, from_frame, inverse, quat, sub, times, vec
+from keel_gym.engines.protocol import BALL
 from keel_gym.engines.simd.dynamics.joint_forces import actuator_forces, end_of_terms
-from keel_gym.engines.simd.dynamics.rotations import implicit_gyroscopic
+from keel_gym.engines.simd.dynamics.rotations import implicit_gyroscopic, rotation_vector
 from keel_gym.engines.simd.dynamics.sparse import copy, diagonal_at, factorise, solve
+from keel_gym.engines.simd.mechanism import FREE
 from keel_gym.engines.simd.pipeline import collide, move, note_efforts
 from keel_gym.engines.simd.records import NO_ROOM, work_at
 from keel_gym.engines.soft_tables import IMPLICIT_FAST, RK4
@@ -114,6 +118,18 @@ def _euler(work: Record) -> int:
     return 0
 
 
+@routine
+def _to_rotation_rates(work: Record) -> None:
+    """Replace each angular velocity w by the rate of the rotation vector t since the substep began."""
+    for index in range(work.link_count):
+        link = work.links[index]
+        if link.kind == FREE or link.kind == BALL:
+            at, v = link.coordinate + link.dofs - 3, work.velocities + (link.dof + link.dofs - 3)
+            turn = rotation_vector(compose(inverse(quat(work.saved_coordinates + at)), quat(work.coordinates + at)))
+            across = cross(turn, vec(v))
+            v[0], v[1], v[2] = add_scaled(add_scaled(vec(v), across, 0.5), cross(turn, across), 1 / 12)
+
+
 @inline
 def _runge_kutta(work: Record) -> int:
     dofs, start, velocities, accelerations = (
@@ -130,6 +146,8 @@ def _runge_kutta(work: Record) -> int:
         work.share, work.final = weight / work.substeps, work.number == work.substeps - 1 and stage == 3
         if run(work.stages.forward, address(work)) == NO_ROOM:
             return NO_ROOM
+        if stage:
+            _to_rotation_rates(work)
         for dof in range(dofs):
             velocities[dof] += work.velocities[dof] * weight
             accelerations[dof] += work.solution[dof] * weight

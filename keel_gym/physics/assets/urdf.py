@@ -25,6 +25,7 @@ _KINDS = {
     "revolute": c.JointType.HINGE, "continuous": c.JointType.HINGE, "prismatic": c.JointType.SLIDER,
     "fixed": c.JointType.FIXED, "spherical": c.JointType.BALL, "planar": c.JointType.HINGE, "floating": None,
 }  # fmt: skip
+_GIMBAL_SHARE = 1e-4
 _BUNDLED = "pybullet_data/"
 
 
@@ -92,6 +93,7 @@ class Urdf(Blueprint):
                 stack.append((child, joint, body, pose @ origin, welded))
         if len(self.components(c.RobotLink)) < len(self._links):
             raise PhysicsError(f"{path}: the links must form one tree, but some of their joints form a ring")
+        self._weigh_gimbals()
         for joint_name, (_, follower) in self._joints.items():
             self._follow(joints[joint_name], follower)
         for message in file.warnings:
@@ -185,6 +187,21 @@ class Urdf(Blueprint):
         ):
             joint = c.Joint3D(kind, hinge.parent, hinge.child, stacked=True, **numbered("axis_", "xyz", axis))
             self.add(f"{name}_{suffix}", joint)
+
+    def _weigh_gimbals(self) -> None:
+        """A massless link between two moving joints gets a trace of the inertia that it carries. Without it, a gimbal
+        near its lock spins without bound."""
+        carried: dict[int, float] = {}
+        for joint in reversed(self.components(c.Joint3D)):
+            _, body, *_, inertia = self.entities[joint.child - 1][1]
+            if isinstance(inertia, c.Inertia3D):
+                moment = max(carried.get(joint.child, 0.0), inertia.xx, inertia.yy, inertia.zz)
+                carried[joint.parent] = max(carried.get(joint.parent, 0.0), moment)
+                if body.mass == LEAST_MASS and joint.joint_type != c.JointType.FIXED:
+                    least = _GIMBAL_SHARE * moment
+                    inertia.xx, inertia.yy, inertia.zz = (
+                        max(each, least) for each in (inertia.xx, inertia.yy, inertia.zz)
+                    )
 
     def _follow(self, element: Element, joint: c.Joint3D) -> None:
         file, mimic, movable = self._file, element.find("mimic"), (c.JointType.HINGE, c.JointType.SLIDER)

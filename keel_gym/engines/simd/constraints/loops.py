@@ -30,6 +30,7 @@ from keel_gym.engines.simd.constraints.joint_rows import set_damper, set_hold
 from keel_gym.engines.simd.constraints.rows import add_constraint, bound, row_times, wrench_row
 from keel_gym.engines.simd.dynamics.joint_forces import set_motor
 from keel_gym.engines.simd.dynamics.rotations import half_angle, rotation_vector
+from keel_gym.engines.simd.dynamics.trees import center_acceleration
 from keel_gym.engines.simd.mechanism import FURTHER_WORDS
 from keel_gym.engines.simd.records import DRIVES, HOLDS, work_at
 
@@ -97,6 +98,16 @@ def _free_direction(work: Record, index: int, point: Vec, direction: Vec) -> Non
         set_motor(joint, joint.state.position, substep)
 
 
+@routine
+def _drift(work: Record, slot: int, point: Vec) -> Vec:
+    """(dJ/dt) v: how a body's point accelerates while no DoF does. MuJoCo's `connect` allows for it."""
+    if work.last_dofs[slot] < 0:
+        return nothing()
+    body, arm = work.bodies[slot], sub(point, work.poses[slot].position)
+    spin, center = body.velocity.angular, add(center_acceleration(body)[1], work.gravity)
+    return add(center, add(cross(body.acceleration.angular, arm), cross(spin, cross(spin, arm))))
+
+
 @Stage
 def loop_rows(place: int) -> int:
     work = work_at(place)
@@ -116,6 +127,8 @@ def loop_rows(place: int) -> int:
                 row = work.rows[_add_row(work, index, HOLDS, FURTHER_WORDS + number, point, along, turns).row]
                 error = twist if turns else gap
                 set_hold(work, row, joint.soft.equality_softness, dot(error, along), length(error), weights[int(turns)])
+                if work.options.soft and not turns:
+                    row.reference -= dot(sub(_drift(work, at.child, point), _drift(work, at.parent, point)), along)
     return 0
 
 

@@ -15,6 +15,7 @@ from keel_gym.engines.protocol import BALL
 from keel_gym.engines.simd.dynamics.rotations import rotation_vector
 from keel_gym.engines.simd.dynamics.sparse import diagonal_at
 from keel_gym.engines.simd.records import work_at
+from keel_gym.engines.soft_tables import IMPLICIT_FAST
 
 
 @routine
@@ -109,3 +110,12 @@ def actuator_forces(work: Record) -> None:
         effort = clamp(work.forces[dof], joint.soft.actuator_range[0], joint.soft.actuator_range[1])
         work.applied[dof] += effort
         joint.state.effort += effort * work.share
+    # A joint at its bound exerts no more for being slowed, so its own actuators damp nothing.
+    first = 0
+    while first < (work.term_count if work.options.integrator == IMPLICIT_FAST else 0):
+        stop, term = end_of_terms(work, first), work.terms[first]
+        if stop == first + 1:
+            actuator, effort = work.actuators[term.actuator], work.forces[work.places[term.joint].dof]
+            low, high = work.joints[term.joint].soft.actuator_range
+            actuator.damping = where((low < effort) & (effort < high), actuator.damping, 0.0)
+        first = stop
