@@ -1,9 +1,15 @@
 """Every task on every engine, through every interface, at several batch sizes.
 
-    python scripts/bench/interfaces.py [--seconds 0.1] [--sizes 1 8 256 4096] [Task[:engine] ...]
+    python scripts/bench/interfaces.py [--seconds 0.1] [--sizes 1 8 256 4096] [TASK[:ENGINE] ...]
 
-Plain cells are microseconds for each world. A percentage is what an adapter adds to the core's time in the same calls,
-and a factor is a time over the native batch's. Crowd has 200 bodies, and Blink five-step episodes.
+build, scene           microseconds a world: making a batch, to the end of its first step; loading the scene alone
+core, env, zoo         microseconds a world: a step without an adapter; of the single env; through PettingZoo
+vector, sb3, rollout   what the adapter adds to the core's time, within the same calls
+sync, async            the time of Gymnasium's vector envs over our singles, over the native batch's
+reset, snapshot        microseconds a world: what a reset adds to the next step; getting and setting
+pixels                 microseconds for one 84 by 84 picture
+
+Crowd has 200 bodies, and Blink five-step episodes. Sizes that would be too slow are left out.
 """
 
 import argparse
@@ -12,27 +18,21 @@ import itertools
 import time
 
 import gymnasium
-import ours  # noqa: F401  (registers Crowd and Blink)
-from timing import best_rate
+import ours
+from timing import Timed
 
 import keel_gym
 from keel_gym.core.batch import Batch
 from keel_gym.core.building import engines_for, load_world
 from keel_gym.core.registry import tasks
-from keel_gym.profiling import Stopwatch, random_actions
+from keel_gym.profiling import random_actions
 
 COLUMNS = "build scene core env zoo vector sb3 rollout sync async reset snapshot pixels".split()  # noqa: SIM905
 SLOWEST_STEP = 0.3  # seconds; a batch that would take longer is left out
 
 
 def overhead(batch, call, seconds):
-    """Timing both in the same calls leaves out the machine's moods, and how far the episodes have come."""
-    watch, started = Stopwatch(), time.perf_counter()
-    watch.wrap("core", batch, "step", "reset")
-    while (elapsed := time.perf_counter() - started) < seconds:
-        call()
-    del batch.step, batch.reset
-    return f"+{elapsed / watch.seconds['core'] - 1:.0%}"
+    return f"+{ours.overhead(batch, call, seconds):.0%}"
 
 
 def against_native(env_id, engine, actions):
@@ -54,7 +54,7 @@ def against_native(env_id, engine, actions):
 
 def measure(env_id, engine, count, seconds):
     def cost(call):
-        return 1e6 / best_rate(call, count, seconds, rounds=2)
+        return 1e6 / max(Timed(call, count).rate(seconds) for _ in range(3))
 
     def stepping(env, step):
         with contextlib.closing(env):
@@ -85,14 +85,14 @@ def measure(env_id, engine, count, seconds):
     drawn = itertools.cycle(actions).__next__
     with contextlib.closing(gymnasium.make_vec(env_id, count, engine=engine)) as envs:
         envs.reset(seed=0)
-        best_rate(lambda: envs.step(drawn()), 1, 3 * seconds, rounds=1)
+        Timed(lambda: envs.step(drawn())).rate(3 * seconds)
         row["vector"] = overhead(envs.batch, lambda: envs.step(drawn()), 3 * seconds)
         if row["core"] * count * length < 4e6:
             roll = lambda: keel_gym.rollout(envs, lambda _: drawn(), length, progress=False)  # noqa: E731
             row["rollout"] = overhead(envs.batch, roll, 3 * seconds)
     with contextlib.closing(keel_gym.sb3.make_vec_env(env_id, count, engine=engine)) as envs:
         envs.reset()
-        best_rate(lambda: envs.step(drawn()), 1, 3 * seconds, rounds=1)
+        Timed(lambda: envs.step(drawn())).rate(3 * seconds)
         row["sb3"] = overhead(envs.unwrapped.batch, lambda: envs.step(drawn()), 3 * seconds)
     if count == 8:
         row |= against_native(env_id, engine, actions)
@@ -108,19 +108,19 @@ def as_text(cell):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("jobs", nargs="*", default=[env_id[5:-3] for env_id in tasks if "Stack" not in env_id])
+    parser.add_argument("jobs", nargs="*", default=list(tasks))
     parser.add_argument("--sizes", type=int, nargs="+", default=[1, 8, 256, 4096])
     parser.add_argument("--seconds", type=float, default=0.1)
     arguments = parser.parse_args()
     print("| task | engine | worlds |", " | ".join(COLUMNS), "|\n" + "| --- " * (3 + len(COLUMNS)) + "|")
     for name, _, only in (job.partition(":") for job in arguments.jobs):
-        for engine in [only] if only else engines_for(tasks[f"keel/{name}-v0"]):
+        for engine in [only] if only else engines_for(tasks[ours.id_of(name)]):
             each_world = 0.0
             for count in arguments.sizes:
                 if each_world * count < 1e6 * SLOWEST_STEP and (
                     engine != "pybullet" or count * each_world < 4e4 or count <= 256
                 ):
-                    row = measure(f"keel/{name}-v0", engine, count, arguments.seconds)
+                    row = measure(ours.id_of(name), engine, count, arguments.seconds)
                     each_world = row["core"]
                     cells = (as_text(row.get(key, "")) for key in COLUMNS)
                     print(f"| {name} | {engine} | {count} |", " | ".join(cells), "|", flush=True)

@@ -1,10 +1,9 @@
 """Cases written once against Keel's API, and run on keelpy or on keel_gym: the first argument names the module."""
 
 import importlib
-import time
 
 import numpy as np
-from timing import best_rate, serve
+from timing import Timed
 
 
 def _components(keel):
@@ -22,18 +21,19 @@ def _components(keel):
 
 
 def spawn(module, how):
-    keel, count, seconds = importlib.import_module(module), 100_000, []
+    keel, count = importlib.import_module(module), 100_000 if how == "bulk" else 20_000
     position, velocity = _components(keel)
-    for _ in range(4):
-        world, started = keel.World(), time.perf_counter()
+
+    def fill():
+        world = keel.World()
         if how == "bulk":
             world.spawn_many(count, position(np.arange(count), 0.0), velocity(1.0, 2.0))
         else:
             for index in range(count):
                 world.spawn(position(float(index), 0.0), velocity(1.0, 2.0))
         world.flush()
-        seconds.append(time.perf_counter() - started)
-    return count / min(seconds)
+
+    return Timed(fill, count).settled(0)
 
 
 def access(module, how):
@@ -52,7 +52,7 @@ def access(module, how):
         "get": lambda: [world.get(entity, position) for entity in entities],
         "set": lambda: [world.set(entity, position, x=1.0, y=2.0) for entity in entities],
     }
-    return best_rate(calls[how], len(entities), 0.2)
+    return Timed(calls[how], len(entities)).settled(1)
 
 
 def _with_physics(keel, dimensions, engine):
@@ -87,28 +87,4 @@ def tick(module, dimensions, count, engine="pybullet"):
     keel = importlib.import_module(module)
     world, _ = _with_physics(keel, dimensions, engine)
     _populate(keel, world, dimensions, count)
-    for _ in range(120):
-        world.tick(1 / 60)
-    return best_rate(lambda: world.tick(1 / 60))
-
-
-def bridge(dimensions, count):
-    """Bodies a second through the bridge alone, with every transform lent out and so compared on each tick."""
-    import keel_gym
-    from keel_gym.profiling import Stopwatch
-
-    world, physics = _with_physics(keel_gym, dimensions, "simd")
-    _populate(keel_gym, world, dimensions, count)
-    list(world.query(physics.dimension.transform))
-    for _ in range(120):
-        world.tick(1 / 60)
-    watch, ticks = Stopwatch(), 200_000 // count
-    watch.wrap("engine", physics.simulation.engine, "step")
-    watch.wrap("bridge", world, "tick")
-    for _ in range(ticks):
-        world.tick(1 / 60)
-    return count * ticks / watch.seconds["bridge"]
-
-
-if __name__ == "__main__":
-    serve(globals())
+    return Timed(lambda: world.tick(1 / 60)).settled(120, np.inf)

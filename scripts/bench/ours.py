@@ -1,176 +1,169 @@
-"""keel_gym's cases. An env step is always whole: random actions, observations, rewards and resets."""
+"""keel_gym's side. An env step is always whole: random actions, observations, rewards and resets."""
 
+import contextlib
 import math
 import time
-import timeit
-from dataclasses import dataclass
 
 import gymnasium
 import numpy as np
 import psutil
-from timing import best_rate, serve
+import tasks
+from timing import Timed
 
 import keel_gym as keel
-from keel_gym.profiling import random_actions
+from keel_gym.core.registry import find_task
+from keel_gym.profiling import Stopwatch, profile, random_actions
 
 
-@dataclass(frozen=True)
-class Stack(keel.Task):
-    """Three stacked boxes, the top one pushed about."""
-
-    actions = keel.Force("box2", axes="xz", limit=3.0)
-    observations = keel.View([f"box{level}" for level in range(3)], keel.Transform3D, "x", "y", "z")
-
-    def setup(self, world):
-        world.spawn(keel.Transform3D(y=-0.5), keel.RigidBody3D(body_type=1), keel.Collider3D(1, 20, 0.5, 20))
-        for level in range(3):
-            box = keel.Collider3D(1, 0.25, 0.25, 0.25, friction=0.7)
-            world.spawn(keel.Transform3D(y=0.25 + 0.5 * level), keel.RigidBody3D(), box, name=f"box{level}")
-
-    def reward(self, world):
-        return world.distance("box2", "box0", "y")
+def id_of(name):
+    return name if name[-3:-1] == "-v" else f"{'bench' if name in tasks.PLAYGROUND else 'keel'}/{name}-v0"
 
 
-@dataclass(frozen=True)
-class Crowd(Stack):
-    """A pit of 200 mixed bodies."""
-
-    count: int = 200
-
-    def setup(self, world):
-        super().setup(world)
-        side = math.ceil(math.sqrt(self.count / 2))
-        for index in range(self.count - 3):
-            level, (row, column) = index % 2, divmod(index // 2, side)
-            place = keel.Transform3D(1 + 0.7 * row + 0.05 * level, 0.4 + 0.7 * level, 0.7 * column)
-            world.spawn(place, keel.RigidBody3D(), keel.Collider3D(index % 3, 0.2, 0.2, 0.2, 0.25))
-
-
-@dataclass(frozen=True)
-class Blink(keel.core.registry.tasks["keel/BallBalance-v0"]):
-    """Five-step episodes, each with new sizes and masses."""
-
-    max_steps = 5
-
-
-for _task in (Stack, Crowd, Blink):
-    keel.register(f"keel/{_task.__name__}-v0", _task)
-
-
-def stepper(name, engine, count, /, **make):
-    """A call that takes one whole step, through `gymnasium.make` if `count` is 0."""
-    env_id = f"keel/{name}-v0"
-    env = (
-        gymnasium.make_vec(env_id, count, engine=engine, **make)
-        if count
-        else gymnasium.make(env_id, engine=engine, **make)
-    )
+def stepping(env, count):
+    """Random steps of a batch, or of a single env if `count` is 0."""
     env.reset(seed=0)
     draw = random_actions(env.single_action_space if count else env.action_space, count or 1)
     step = (lambda: env.step(draw())) if count else lambda: True in env.step(draw()[0])[2:4] and env.reset()
-    step()
-    return step
+    return Timed(step, count or 1, close=env.close)
 
 
-def steps(name, engine, count, obs_type="state"):
-    step = stepper(name, engine, count, obs_type=obs_type)
-    best_rate(step, seconds=0.5, rounds=1)  # until the episodes no longer end together
-    return best_rate(step, count or 1)
+def make(name, engine, count, keywords=None):
+    env_id, keywords = id_of(name), {"engine": engine, **(keywords or {})}
+    if not count:
+        return gymnasium.make(env_id, **keywords)
+    maker = keel.pettingzoo.parallel_vec_env if find_task(env_id).agents else gymnasium.make_vec
+    return maker(env_id, count, **keywords)
 
 
-def more_worlds(name, engine):
-    """How many times as long a step of 4,000 worlds takes as one of 400."""
-    return 10 * steps(name, engine, 400) / steps(name, engine, 4000)
+def steps(name, engine, count, keywords=None):
+    return stepping(make(name, engine, count, keywords), count).settled()
 
 
-def more_bodies(engine):
-    """The same for one Crowd of 1,000 bodies and of 100, in steps 60 to 90."""
-    seconds = []
-    for count in (100, 1000):
-        step = stepper("Crowd", engine, 1, count=count)
-        for _ in range(59):
-            step()
-        seconds.append(timeit.timeit(step, number=30))
-    return seconds[1] / seconds[0]
+def crowd(engine, bodies):
+    """Steps a second of one pit, from its 60th step to its 90th and over again."""
+    env = make("Crowd", engine, 1, {"count": bodies})
+    timed = stepping(env, 1).settled(59, math.inf)
+    landed = env.get_state()
+    return Timed(lambda: [timed.call() for _ in range(30)], 30, lambda: env.set_state(landed), env.close)
+
+
+def outside_engine(name, count):
+    return 1 - profile(id_of(name), count, 1.0, engine="simd")["shares"]["engine"]
+
+
+def overhead(batch, call, seconds):
+    """What `call` adds to the batch's own time. Timing both in the same calls leaves out the machine's moods."""
+    watch, started = Stopwatch(), time.perf_counter()
+    watch.wrap("core", batch, "step", "reset")
+    while (elapsed := time.perf_counter() - started) < seconds:
+        call()
+    del batch.step, batch.reset
+    return elapsed / watch.seconds["core"] - 1
+
+
+def sb3_overhead(name, count):
+    with contextlib.closing(keel.sb3.make_vec_env(id_of(name), count, engine="simd")) as envs:
+        draw = random_actions(envs.action_space, count)
+        actions = iter([draw() for _ in range(50)] * 2000)
+        envs.reset()
+        return overhead(envs.unwrapped.batch, Timed(lambda: envs.step(next(actions))).settled(300).call, 0.4)
+
+
+def resident_bytes():
+    me = psutil.Process()
+    return sum(each.memory_info().rss for each in (me, *me.children()))
 
 
 def gigabytes(name, engine, count):
-    step, me = stepper(name, engine, count), psutil.Process()
-    for _ in range(200):
-        step()
-    return sum(each.memory_info().rss for each in (me, *me.children())) / 1e9
+    """All the memory of the process and its workers."""
+    with contextlib.closing(steps(name, engine, count)):
+        return resident_bytes() / 1e9
 
 
-def lidar(engine):
-    """Rays a second over those of a Python loop on the engine's own call, in the same scene."""
-    if engine == "pymunk":
-        import pymunk
-
-        envs, space = gymnasium.make_vec("keel/Forage-v0", 256), pymunk.Space()
-        origin, rays = "forager", 5 * np.exp(2j * np.pi * np.arange(32) / 32).view(float).reshape(-1, 2)
-        envs.reset(seed=0)
-        sees = ["food", "thorns", "north", "south", "east", "west", "rock", "boulder"]
-        for pose, shape in zip(*(envs.world[0].get(sees, each) for each in (keel.Transform2D, keel.Collider2D))):
-            body = pymunk.Body(body_type=pymunk.Body.STATIC)
-            body.position, size = (pose["x"], pose["y"]), (shape["width"], shape["height"])
-            space.add(
-                body,
-                pymunk.Poly.create_box(body, size) if shape["shape_type"] else pymunk.Circle(body, shape["radius"]),
-            )
-        ends, anything = rays.tolist(), pymunk.ShapeFilter()
-        theirs = best_rate(lambda: [space.segment_query_first((0, 0), end, 0, anything) for end in ends], 32)
-    else:
-        import pybullet
-
-        lone, sees, origin = gymnasium.make("keel/Crowd-v0", count=12), None, "box0"
-        lone.reset()
-        lone.step(np.zeros(2))
-        envs = gymnasium.make_vec("keel/Crowd-v0", 256, engine="simd", count=12)
-        envs.reset(seed=0)
-        rays = np.array([(5 * math.cos(k * math.pi / 16), 0, 5 * math.sin(k * math.pi / 16)) for k in range(32)])
-        ends, client = (rays + [0, 0.25, 0]).tolist(), lone.unwrapped.physics.client_id
-        theirs = best_rate(lambda: [pybullet.rayTest((0, 0.25, 0), end, physicsClientId=client) for end in ends], 32)
-    return best_rate(lambda: envs.physics.lidar(origin, rays, sees), 32 * 256) / theirs
+def kilobytes_a_world(name, count=20_000):
+    """What a world adds to the resident memory, once a small batch has loaded the code."""
+    with contextlib.closing(steps(name, "simd", 32)):
+        before = resident_bytes()
+        with contextlib.closing(steps(name, "simd", count)):
+            return (resident_bytes() - before) / count / 1e3
 
 
-def camera():
-    """84 by 84 pictures of FallingSphere a second, over pybullet's `getCameraImage` from the same place."""
+def build_seconds(name, count):
+    """From `make_vec` to the end of the first step, in a process that has loaded no compiled code yet."""
+    started = time.perf_counter()
+    stepping(make(name, "simd", count), count).call()
+    return time.perf_counter() - started
+
+
+FAN = 5 * np.exp(2j * np.pi * np.arange(32) / 32).view(float).reshape(-1, 2)
+LEVEL_FAN = np.insert(FAN, 1, 0.0, axis=1)
+FORAGE = ["food", "thorns", "north", "south", "east", "west", "rock", "boulder"]
+
+
+def lidar(dimensions):
+    envs = make("Forage", "pymunk", 256) if dimensions == 2 else make("Crowd", "simd", 256, {"count": 12})
+    asked = ("forager", FAN, FORAGE) if dimensions == 2 else ("box0", LEVEL_FAN, None)
+    envs.reset(seed=0)
+    return Timed(lambda: envs.physics.lidar(*asked), 32 * 256, close=envs.close).settled(1)
+
+
+def pymunk_rays():
+    """A Python loop over pymunk's own call, in Forage's scene."""
+    import pymunk
+
+    envs, space = make("Forage", "pymunk", 1), pymunk.Space()
+    envs.reset(seed=0)
+    for pose, shape in zip(*(envs.world[0].get(FORAGE, each) for each in (keel.Transform2D, keel.Collider2D))):
+        body = pymunk.Body(body_type=pymunk.Body.STATIC)
+        body.position, size = (pose["x"], pose["y"]), (shape["width"], shape["height"])
+        space.add(
+            body, pymunk.Poly.create_box(body, size) if shape["shape_type"] else pymunk.Circle(body, shape["radius"])
+        )
+    ends, anything = FAN.tolist(), pymunk.ShapeFilter()
+    return Timed(lambda: [space.segment_query_first((0, 0), end, 0, anything) for end in ends], 32, close=envs.close)
+
+
+def _pybullet_scene(name, keywords=None):
+    env = make(name, "pybullet", 0, keywords)
+    stepping(env, 0).call()
+    return env, {"physicsClientId": env.unwrapped.physics.client_id}
+
+
+def pybullet_rays():
     import pybullet
 
-    env, envs = gymnasium.make("keel/FallingSphere-v0"), gymnasium.make_vec("keel/FallingSphere-v0", 64, engine="simd")
-    env.reset(seed=0)
-    env.step(np.zeros(2))
+    (env, client), ends = _pybullet_scene("Crowd", {"count": 12}), (LEVEL_FAN + [0, 0.25, 0]).tolist()
+    return Timed(lambda: [pybullet.rayTest((0, 0.25, 0), end, **client) for end in ends], 32, close=env.close)
+
+
+def pictures():
+    envs = make("FallingSphere", "simd", 64)
     envs.reset(seed=0)
-    lens, renderer = envs.task.camera, envs.batch.renderer()
+    renderer = envs.batch.renderer()
+    return Timed(lambda: renderer.draw(envs.world.indices, 84, 84), 64, close=envs.close).settled(1)
+
+
+def pybullet_pictures():
+    import pybullet
+
+    env, client = _pybullet_scene("FallingSphere")
+    lens = env.unwrapped.task.camera
     view = pybullet.computeViewMatrix(lens.eye, lens.target, (0, 1, 0))
     projection = pybullet.computeProjectionMatrixFOV(math.degrees(lens.fov), 1, 0.1, 100)
-    theirs = best_rate(
-        lambda: pybullet.getCameraImage(84, 84, view, projection, physicsClientId=env.unwrapped.physics.client_id)
-    )
-    return best_rate(lambda: renderer.draw(envs.world.indices, 84, 84), 64) / theirs
+    return Timed(lambda: pybullet.getCameraImage(84, 84, view, projection, **client), close=env.close)
 
 
 def ppo(kind):
-    """PPO's steps a second by the recipe: on simd, or on an env that returns stored arrays."""
-    import torch
+    """PPO's steps by the recipe: on simd, or on an env that returns stored arrays."""
     from stable_baselines3 import PPO
     from stable_baselines3.common.vec_env import VecMonitor
 
-    from keel_gym.sb3 import KeelVecEnv
-    from keel_gym.training.learner import WIDE_DEFAULTS
+    from keel_gym.training.hyperparameters import WIDE_DEFAULTS
 
-    torch.set_num_threads(1)
-    envs = KeelVecEnv("keel/FallingSphere-v0", 256, engine="simd")
+    envs = keel.sb3.KeelVecEnv("keel/FallingSphere-v0", 256, engine="simd")
     if kind == "free":
         seen, zeros = envs.reset(), np.zeros(256, np.float32)
         envs.step_wait = lambda: (seen, zeros.copy(), zeros > 0, [{} for _ in range(256)])
-    model, rates = PPO("MlpPolicy", VecMonitor(envs), **WIDE_DEFAULTS["PPO"]), []
-    for _ in range(4):
-        started = time.perf_counter()
-        model.learn(8 * 8192, reset_num_timesteps=False)
-        rates.append(8 * 8192 / (time.perf_counter() - started))
-    return max(rates)
-
-
-if __name__ == "__main__":
-    serve(globals())
+    model = PPO("MlpPolicy", VecMonitor(envs), **WIDE_DEFAULTS["PPO"])
+    rollout = 256 * model.n_steps
+    return Timed(lambda: model.learn(rollout, reset_num_timesteps=False), rollout, close=envs.close).settled(0)
