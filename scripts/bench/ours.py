@@ -36,7 +36,7 @@ def make(name, engine, count, keywords=None):
 
 
 def steps(name, engine, count, keywords=None):
-    return stepping(make(name, engine, count, keywords), count).settled()
+    return stepping(make(name, engine, count, keywords), count).settled(150 if count else 1000)
 
 
 def crowd(engine, bodies):
