@@ -14,7 +14,10 @@ S = TypeVar("S", bound=System)
 
 
 class App:
-    """Headless until a renderer is set up and `run` is called."""
+    """A world with a clock of 60 ticks a second. Headless until a renderer is set up and `run` is called.
+
+    `title`, `width` and `height`, in pixels, are the window's. As a context manager, it closes itself.
+    """
 
     def __init__(self, title: str = "keel_gym", width: int = 800, height: int = 600) -> None:
         self.title, self.width, self.height = title, width, height
@@ -26,9 +29,11 @@ class App:
         self._shutdown_hooks: list[Callable[[], None]] = []
 
     def system(self, phase: Phase, after: System | Iterable[System] | None = None) -> Callable[[S], S]:
+        """Decorate a function of (world, dt, *resources) to run on every tick; see `World.system`."""
         return self.world.system(phase, after)
 
     def insert_resource(self, resource: Any, *, type_: type | None = None) -> None:
+        """Store an object for systems to ask for by its type; see `World.insert_resource`."""
         self.world.insert_resource(resource, type_=type_)
 
     def step(self, ticks: int = 1) -> None:
@@ -60,6 +65,7 @@ class App:
         self._running = False
 
     def on_shutdown(self, hook: Callable[[], None]) -> None:
+        """Have `close` call `hook`, with no arguments."""
         self._shutdown_hooks.append(hook)
 
     def close(self) -> None:

@@ -16,12 +16,19 @@ def _keyword(default: Any) -> Any:
 
 
 class BodyType(enum.IntEnum):
+    """A `body_type`: DYNAMIC is moved by forces, STATIC stays put, and KINEMATIC moves as it is told."""
+
     DYNAMIC = 0  # moved by forces and contacts
     STATIC = 1  # stays where it is put
     KINEMATIC = 2  # follows its velocity or its transform, and pushes dynamic bodies aside
 
 
 class ShapeType2D(enum.IntEnum):
+    """A `Collider2D`'s shape. CIRCLE reads `radius`; BOX the full `width` and `height`; POLYGON `mesh_id`.
+
+    SEGMENT is `width` long along X, and thickened by `segment_radius`.
+    """
+
     CIRCLE = 0  # radius
     BOX = 1  # width and height, in full
     SEGMENT = 2  # width along X, thickened by segment_radius
@@ -29,6 +36,12 @@ class ShapeType2D(enum.IntEnum):
 
 
 class ShapeType3D(enum.IntEnum):
+    """A `Collider3D`'s shape. SPHERE reads `radius`, and MESH `mesh_id`.
+
+    A BOX's sizes are half-extents, and an ELLIPSOID's semi-axes. CAPSULE and CYLINDER lie along Y, with the radius
+    `size_x` and the height `size_y`, caps not counted. PLANE is all that lies below the entity's XZ plane.
+    """
+
     SPHERE = 0  # radius
     BOX = 1  # size_x, size_y and size_z are half-extents
     CAPSULE = 2  # along Y: size_x is the radius, size_y the height between the caps' centres
@@ -39,6 +52,8 @@ class ShapeType3D(enum.IntEnum):
 
 
 class JointType(enum.IntEnum):
+    """A `joint_type`: HINGE turns, SLIDER slides, FIXED welds, SPRING pulls its anchors, and BALL (3D) swivels."""
+
     HINGE = 0
     SLIDER = 1
     FIXED = 2
@@ -47,6 +62,12 @@ class JointType(enum.IntEnum):
 
 
 class Motor(enum.IntEnum):
+    """How a joint reads its `target`: as a torque or force, a speed, or a position.
+
+    POSITION runs at the speed `gain * (target - position)`. PD exerts `kp * (target - position) - kd * velocity`. Each
+    is held to the joint's `max_force` and `max_speed`.
+    """
+
     OFF = 0
     TORQUE = 1  # target is a torque, or a force on a slider
     VELOCITY = 2  # target is a speed
@@ -56,6 +77,8 @@ class Motor(enum.IntEnum):
 
 @component
 class Transform2D:
+    """Where an entity is, in the scene's units of length. `rotation` is in radians, from X towards Y."""
+
     x: float = 0.0
     y: float = 0.0
     rotation: float = 0.0
@@ -65,7 +88,7 @@ class Transform2D:
 
 @component
 class Transform3D:
-    """The rotation turns about the world's X, then Y, then Z."""
+    """Where an entity is, with Y up. The rotation, in radians, turns about the world's X, then Y, then Z."""
 
     x: float = 0.0
     y: float = 0.0

@@ -33,12 +33,15 @@ class KeelParallelEnv(BatchAccess, ParallelEnv):
         self.state_space = state_space(self.batch)
 
     def observation_space(self, agent: str) -> Any:
+        """The space of one agent's observation."""
         return self.observation_spaces[agent]
 
     def action_space(self, agent: str) -> Any:
+        """The space of one agent's action."""
         return self.action_spaces[agent]
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        """Start an episode, and return (observations, infos), each a dict by agent."""
         observation, info = self.batch.reset(seed, options)
         self.agents = self.possible_agents[:]
         if self.render_mode == "human":
@@ -46,6 +49,10 @@ class KeelParallelEnv(BatchAccess, ParallelEnv):
         return self._by_agent(take(observation, 0)), self._infos(info)
 
     def step(self, actions: dict[str, Any]) -> tuple[Any, Any, Any, Any, Any]:
+        """Take an action for every agent, and return (observations, rewards, terminations, truncations, infos).
+
+        All are dicts by agent. Once the episode is over `agents` is empty, and stepping raises RuntimeError.
+        """
         agents = self.agents
         if self.batch.started and not agents:
             raise RuntimeError("the episode is over; call reset()")
@@ -71,14 +78,17 @@ class KeelParallelEnv(BatchAccess, ParallelEnv):
         return joint_state(self.batch)[0]
 
     def set_state(self, state: Snapshot, worlds: Any = None) -> Any:
+        """Restore a snapshot of one world, and return the observations by agent."""
         observation = super().set_state(state, worlds)
         self.agents = [] if state.arrays["ended"][0] else self.possible_agents[:]
         return self._by_agent(take(observation, 0))
 
     def render(self) -> Any:
+        """With `render_mode="rgb_array"`, a picture of (height, width, 3) bytes; otherwise None."""
         return self.frames()[0] if self.render_mode == "rgb_array" else None
 
     def close(self) -> None:
+        """Free the engine and close the window."""
         self._shut()
 
     def _by_agent(self, value: Any) -> Any:
@@ -108,16 +118,23 @@ class KeelParallelVectorEnv:
         return getattr(self.unwrapped, name)
 
     def observation_space(self, agent: str) -> Any:
+        """The space of one agent's observation in one world."""
         return self.single_observation_space[agent]
 
     def action_space(self, agent: str) -> Any:
+        """The space of one agent's action in one world."""
         return self.single_action_space[agent]
 
     def reset(self, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        """Start new episodes, and return (observations, infos), each a dict by agent."""
         observations, info = self.unwrapped.reset(seed=seed, options=options)
         return observations, self._infos(info)
 
     def step(self, actions: dict[str, Any]) -> tuple[Any, Any, Any, Any, Any]:
+        """Take every agent's actions, and return (observations, rewards, terminations, truncations, infos).
+
+        All are dicts by agent, of arrays with the world axis first.
+        """
         observations, rewards, *flags, info = self.unwrapped.step(actions)
         terminations, truncations = ({agent: each.copy() for agent in self.agents} for each in flags)
         return observations, dict(zip(self.agents, rewards.T)), terminations, truncations, self._infos(info)

@@ -36,16 +36,19 @@ class Renderer:
         return self._renderer.draw(np.zeros(1, np.int64), *self._size)[0]
 
     def poll(self) -> bool:
+        """Open the window if need be, and read its events into the app's input. False once it has been closed."""
         if self._window is None:
             self._window = Window(self.app.title, *self._size, self.app.input)
         return self._window.poll()
 
     def show(self, hurried: bool) -> None:
+        """Draw the current picture in the window. If `hurried`, up to five in a row are skipped."""
         self._skipped = self._skipped + 1 if hurried and self._skipped < _MOST_SKIPPED else 0
         if self._window is not None and not self._skipped:
             self._window.show(self.frame())
 
     def close(self) -> None:
+        """Close the window, and free what drawing holds."""
         for part in (self._window, self._renderer):
             if part is not None:
                 part.close()

@@ -201,6 +201,8 @@ class Actuator:
 
 @component
 class ActuatorState:
+    """An actuator's `control`, which you write, and the `force` that it exerted in the last substep."""
+
     control: float = 0.0
     force: float = 0.0  # a result: that of the last substep
 

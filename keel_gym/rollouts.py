@@ -43,6 +43,7 @@ class Video:
     fps: float
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
+        """Write a .gif or an .mp4, which needs the `video` extra. A file that exists is kept, unless `overwrite`."""
         write_video(path, self.frames, self.fps, overwrite)
 
     def _repr_html_(self) -> str:
@@ -113,6 +114,7 @@ class Rollout:
         return figure
 
     def video(self) -> Video:
+        """The filmed worlds, tiled. Raises ValueError unless `rollout` was given `film`."""
         if self._video is None:
             raise ValueError("this rollout was not filmed; pass film=4, say, to film the first four worlds")
         return self._video

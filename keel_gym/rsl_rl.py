@@ -57,13 +57,19 @@ class KeelRslEnv(BatchAccess, VecEnv):
             self.batch.steps[:] = steps.numpy(force=True)
 
     def get_observations(self) -> TensorDict:
+        """The current observation groups, each a float32 tensor with the world axis first."""
         return self._groups(self.batch.observer.read(self.world))
 
     def reset(self, seed: int | None = None) -> tuple[TensorDict, dict[str, Any]]:
+        """Restart every world, and return (observations, info)."""
         observation, info = self.batch.reset(seed)
         return self._groups(observation), info
 
     def step(self, actions: torch.Tensor) -> tuple[TensorDict, torch.Tensor, torch.Tensor, dict[str, Any]]:
+        """Take actions of shape (num_envs, num_actions), and return (observations, rewards, dones, extras).
+
+        A world that ends restarts at once. `extras` has `time_outs`, and if any ended, `final_obs` and `log`.
+        """
         step = self.batch.step(self._unflatten(actions.numpy(force=True)))
         extras: dict[str, Any] = {"time_outs": torch.from_numpy(step.truncated & ~step.terminated)}
         if len(step.ended):
@@ -79,6 +85,7 @@ class KeelRslEnv(BatchAccess, VecEnv):
         return self._groups(step.observation), _floats(step.reward), dones, extras
 
     def close(self) -> None:
+        """Free the engine and close the window."""
         self._shut()
 
     def _groups(self, observation: Any) -> TensorDict:

@@ -49,6 +49,7 @@ class KeelVecEnv(BatchAccess, VecEnv):
         return observation
 
     def reset(self) -> Any:
+        """Restart every world, with what `seed` and `set_options` were given, and return the observations."""
         each, worlds = self._rows_each, self.world.indices
         options = self._options[::each]
         alike = all(own is options[0] or not (own or options[0]) for own in options)
@@ -61,9 +62,14 @@ class KeelVecEnv(BatchAccess, VecEnv):
         return self._observation_rows(observation)
 
     def step_async(self, actions: np.ndarray) -> None:
+        """Keep one action a row for `step_wait`."""
         self._actions = actions
 
     def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
+        """Step, and return (observations, rewards, dones, infos).
+
+        A row that ends restarts at once, and its info has `terminal_observation` and `TimeLimit.truncated`.
+        """
         step = self._step_rows(self.unflatten(self._actions))
         if step.info:
             infos = as_rows(step.info, self.num_envs)
@@ -89,12 +95,15 @@ class KeelVecEnv(BatchAccess, VecEnv):
             self.reset_infos[row], infos[row] = infos[row] or {}, info
 
     def close(self) -> None:
+        """Free the engine and close the window."""
         self._shut()
 
     def get_images(self) -> Sequence[np.ndarray]:
+        """A picture of (height, width, 3) bytes for each world."""
         return list(self.frames())
 
     def render(self, mode: str | None = None) -> np.ndarray | None:
+        """All the worlds' pictures tiled into one; in the mode "human", show them in a window instead."""
         if (mode or self.render_mode) != "human":
             return super().render(mode)
         self._show()
@@ -104,10 +113,12 @@ class KeelVecEnv(BatchAccess, VecEnv):
         return [row // self._rows_each for row in self._get_indices(indices)]
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+        """An attribute or a field of the task, once for each index. Only `parameters` differs by world."""
         value = getattr(self, attr_name)
         return [take(value, [world]) if attr_name == "parameters" else value for world in self._worlds(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
+        """Set an attribute or a field of the task in all worlds. Naming only some raises AttributeError."""
         if len(self._worlds(indices)) != self.num_envs:
             raise AttributeError(f'"{attr_name}" is one for all worlds; to vary it, declare a Randomize and use pin')
         if hasattr(self.task, attr_name) and not self._is_field(attr_name):
@@ -115,6 +126,11 @@ class KeelVecEnv(BatchAccess, VecEnv):
         setattr(self, attr_name, value)
 
     def env_method(self, method_name: str, *method_args: Any, indices: Any = None, **method_kwargs: Any) -> list[Any]:
+        """Call a method, and return a result for each index.
+
+        `get_state`, `set_state`, `render` and `pin` act on those worlds; any other runs once for the batch. `reset` and
+        `step` raise AttributeError.
+        """
         worlds = self._worlds(indices)
         if method_name in ("get_state", "set_state"):
             return [getattr(self, method_name)(*method_args, worlds=[world], **method_kwargs) for world in worlds]
@@ -134,6 +150,7 @@ class KeelVecEnv(BatchAccess, VecEnv):
         return [getattr(self, method_name)(*method_args, **method_kwargs)] * len(worlds)
 
     def env_is_wrapped(self, wrapper_class: Any, indices: Any = None) -> list[bool]:
+        """False for each index: a world is no Gymnasium env, and has no wrappers."""
         return [False] * len(self._worlds(indices))
 
 

@@ -118,6 +118,7 @@ class BatchAccess(TaskAccess):
         return self.batch.draw(worlds, *check_size(width, height), smooth=True)
 
     def window(self) -> Window:
+        """The window of `render_mode="human"`, which opens on first use."""
         if self._window is None:
             self._window = Window(type(self.task).__name__, *self._overview().shape[1::-1])
         return self._window

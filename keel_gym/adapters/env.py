@@ -28,6 +28,7 @@ class KeelEnv(BatchAccess, gymnasium.Env):
         self.batch.always_summarize = True
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """Start an episode, and return (observation, info). `options` reach the task as `world.options`."""
         observation, info = self.batch.reset(seed, options)
         super().reset(seed=None if seed is None else int(seed))
         if self.render_mode == "human":
@@ -35,6 +36,7 @@ class KeelEnv(BatchAccess, gymnasium.Env):
         return take(observation, 0), only_row(info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Take one action, and return (observation, reward, terminated, truncated, info)."""
         observation, reward, terminated, truncated, info, _, summary, _, _ = self.batch.step(action, True)
         info = only_row(info | summary)
         if self.render_mode == "human":
@@ -42,15 +44,18 @@ class KeelEnv(BatchAccess, gymnasium.Env):
         return take(observation, 0), self._rewards(reward).item(), terminated.item(), truncated.item(), info
 
     def set_state(self, state: Snapshot, worlds: Any = None) -> Any:
+        """Restore a snapshot of one world, with its count of steps, and return the observation."""
         observation = super().set_state(state, worlds)
         for wrapper in self._time_limits:
             wrapper._elapsed_steps = int(self.batch.steps[0])
         return take(observation, 0)
 
     def render(self) -> Any:
+        """With `render_mode="rgb_array"`, a picture of (height, width, 3) bytes; otherwise None."""
         return self.frames()[0] if self.render_mode == "rgb_array" else None
 
     def close(self) -> None:
+        """Free the engine and close the window."""
         self._shut()
 
     @cached_property

@@ -19,6 +19,8 @@ def _mode(mode: AutoresetMode | str) -> AutoresetMode:
 
 
 class KeelVectorEnv(BatchAccess, VectorEnv):
+    """What `gymnasium.make_vec` gives: `num_envs` worlds of a task as one batch, with the world axis first."""
+
     metadata = {"render_modes": RENDER_MODES, "autoreset_mode": AutoresetMode.NEXT_STEP}
 
     def __init__(
@@ -38,6 +40,10 @@ class KeelVectorEnv(BatchAccess, VectorEnv):
         self.action_space = batch_space(self.single_action_space, num_envs)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """Start new episodes, and return (observations, info).
+
+        `options["reset_mask"]`, one bool a world, restarts only some. Other options reach the task as `world.options`.
+        """
         mask = (options or {}).get("reset_mask")  # wrappers read it too, so it stays in the caller's dict
         if mask is not None and (np.shape(mask) != (self.num_envs,) or np.asarray(mask).dtype != bool):
             raise ValueError(f"reset_mask must be {self.num_envs} bools, one for each world")
@@ -49,6 +55,10 @@ class KeelVectorEnv(BatchAccess, VectorEnv):
         return observation, self._masked({}, info, self.batch.select(mask))
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        """Take one action a world, and return (observations, rewards, terminated, truncated, info).
+
+        Worlds whose episodes end restart as `autoreset_mode` says. Each key of `info` has a mask under `_key`.
+        """
         step = self.batch.step(actions)
         info = self._masked({}, step.info, self.world.indices) if step.info else {}
         if step.final_info is not None:
@@ -78,9 +88,11 @@ class KeelVectorEnv(BatchAccess, VectorEnv):
         }
 
     def render(self) -> tuple[Any, ...] | None:
+        """With `render_mode="rgb_array"`, a picture of (height, width, 3) bytes for each world; otherwise None."""
         return tuple(self.frames()) if self.render_mode == "rgb_array" else None
 
     def close_extras(self, **kwargs: Any) -> None:
+        """Free the engine and close the window; `close` calls this."""
         if hasattr(self, "batch"):  # Gymnasium 1.2 also closes an env whose constructor failed
             self._shut()
 

@@ -10,6 +10,8 @@ System = Callable[..., Any]
 
 
 class Phase(enum.IntEnum):
+    """When in a tick a system runs. Physics steps in POST_UPDATE."""
+
     PRE_UPDATE = 0
     UPDATE = 1
     POST_UPDATE = 2

@@ -58,6 +58,7 @@ class World:
 
     @property
     def num_worlds(self) -> int:
+        """How many worlds are selected; 1 without a world axis."""
         return len(self.indices)
 
     @property
@@ -81,7 +82,10 @@ class World:
     # Structural changes, deferred until flush
 
     def spawn(self, *components: Any, name: str | None = None) -> int:
-        """Queue a new entity and return its id."""
+        """Queue a new entity with these component instances, and return its id. It exists from the next `flush`.
+
+        A `name` stands for the id in every call. Raises ValueError if it is taken, or if two components have one type.
+        """
         store = self.store
         types = tuple(map(type, components))
         queue = store.spawns.get(types)
@@ -126,6 +130,7 @@ class World:
         self._queue_change(entity, type(component), schema_of(type(component)).encode(component))
 
     def remove_component(self, entity: Ref, cls: type) -> None:
+        """Queue the removal of an entity's component of the type `cls`."""
         self._queue_change(entity, schema_of(cls).cls, None)
 
     def flush(self) -> None:
@@ -195,6 +200,7 @@ class World:
     # Reads and writes
 
     def entity(self, name: str) -> int:
+        """The id of the entity with this name. An unknown name raises, and suggests the nearest."""
         return self.store.resolve(name)
 
     def robot(self, name: str = "robot") -> Any:
@@ -220,10 +226,17 @@ class World:
         return archetype is not None
 
     def has_component(self, entity: Ref, cls: type) -> bool:
+        """Whether the entity has a component of the type `cls`, as of the last flush."""
         archetype = self.store.archetype_of.get(self.store.resolve(entity))
         return archetype is not None and cls in archetype.columns
 
     def query(self, *terms: Any) -> QueryResult:
+        """Iterate over it for one tuple of columns for each archetype that has all the components in `terms`.
+
+        A term may also be `Entity`, for the ids, `Optional[C]` or `Without[C]`. Numeric columns are structured arrays,
+        shaped (rows,) or (worlds, rows), that write through; for a selection of some worlds they are read-only copies.
+        The result also has `entities()` and `count()`.
+        """
         return QueryResult(self.store, terms, self.selection)
 
     def query_one(self, cls: type) -> Any:
@@ -349,7 +362,11 @@ class World:
     # Systems, events and resources
 
     def system(self, phase: Phase, after: System | Iterable[System] | None = None) -> Callable[[S], S]:
-        """Decorate a function of (world, dt, *resources) to run on every tick."""
+        """Decorate a function of (world, dt, *resources) to run on every tick, by phase and then in the order added.
+
+        Resources are found by their annotated types. Raises ValueError if a system in `after` is not here yet, or is in
+        a later phase.
+        """
 
         def add(function: S) -> S:
             self.schedule.add(phase, function, after)
@@ -366,6 +383,7 @@ class World:
             self.store.flush()
 
     def emit(self, event: Any) -> None:
+        """Add an event, for `read_events` to give until the next tick begins."""
         self.schedule.events.setdefault(type(event), []).append(event)
 
     def read_events(self, cls: type[T]) -> Iterator[T]:
@@ -377,13 +395,17 @@ class World:
         return (event for event in events if not hasattr(event, "world") or event.world in selected)
 
     def insert_resource(self, resource: Any, *, type_: type | None = None) -> None:
+        """Store one object under its own type, or under `type_`, replacing any that was there."""
         self.schedule.resources[type_ or type(resource)] = resource
 
     def get_resource(self, cls: type[T]) -> T | None:
+        """The resource of this type, or None."""
         return self.schedule.resources.get(cls)
 
     def has_resource(self, cls: type) -> bool:
+        """Whether a resource of this type is stored."""
         return cls in self.schedule.resources
 
     def remove_resource(self, cls: type[T]) -> T | None:
+        """Take out the resource of this type and return it, or None if there was none."""
         return self.schedule.resources.pop(cls, None)

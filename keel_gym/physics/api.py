@@ -82,6 +82,7 @@ class Physics:
 
     @property
     def connected(self) -> bool:
+        """False once `disconnect` has been called."""
         return self.simulation.connected
 
     @property
@@ -90,6 +91,7 @@ class Physics:
         return self.simulation.engine.client_id
 
     def disconnect(self) -> None:
+        """Free the engine, with its threads and processes. Controls then raise RuntimeError."""
         self.simulation.close()
 
     cleanup = disconnect
@@ -103,6 +105,7 @@ class Physics:
         return self._read(self.simulation.tables.gravity[:, : len(self.dimension.axes)])
 
     def set_gravity(self, *vector: Any) -> None:
+        """Set the selected worlds' gravity: (x, y) or (x, y, z), in units of length a second squared."""
         self._expect(vector, self.dimension.axes, "set_gravity")
         self.simulation.soft.take_over_gravity()
         values, worlds = self._values(None, "gravity", vector), self.world.indices
@@ -149,6 +152,7 @@ class Physics:
         return impulse[..., : len(self.dimension.axes)] / self.simulation.contacts.duration
 
     def ask(self, world: World, a: Any, b: Any, kind: int) -> Any:
+        """What `touched` and its kin are built on: one kind of contact query, over the worlds that `world` selects."""
         if type(a) is not str or type(b) is not str:
             a, b = as_key(a), as_key(b)
         queries = self.queries
@@ -195,6 +199,7 @@ class Physics:
     # Kinematics
 
     def limb(self, entity: Ref, at: Sequence[float] | None = None, joints: Target | None = None) -> Limb:
+        """The chain of joints that `jacobian` and `inverse_kinematics` work on, given the same arguments."""
         self.simulation.push()
         point = (0.0,) * len(self.dimension.axes) if at is None else tuple(map(float, at))
         self._expect(point, self.dimension.axes, "at")

@@ -15,6 +15,11 @@ P = TypeVar("P", bound=Physics)
 
 
 class Physics2D(Physics):
+    """Controls and queries for 2D bodies, from `setup_physics_2d` or a task's `world.physics`.
+
+    Each value is a number or an array of shape (worlds,); one that is not finite raises `PhysicsError`.
+    """
+
     dimension = PLANE
 
     def set_position(self, entity: Ref, x: Any, y: Any) -> None:
@@ -22,12 +27,15 @@ class Physics2D(Physics):
         self._teleport(entity, ("x", "y"), (x, y))
 
     def set_rotation(self, entity: Ref, rotation: Any) -> None:
+        """Turn a body at once to an angle, in radians."""
         self._teleport(entity, PLANE.rotation, (rotation,))
 
     def set_velocity(self, entity: Ref, vx: Any, vy: Any) -> None:
+        """Set the velocity of a body's centre of mass. Moving a STATIC one raises `PhysicsError`."""
         self._set_rate(entity, PLANE.velocity, (vx, vy))
 
     def set_angular_velocity(self, entity: Ref, angular_velocity: Any) -> None:
+        """Set a body's spin, in radians a second. Spinning a STATIC one raises `PhysicsError`."""
         self._set_rate(entity, PLANE.angular_velocity, (angular_velocity,))
 
     def apply_impulse(self, entity: Ref, ix: Any, iy: Any) -> None:
@@ -39,6 +47,7 @@ class Physics2D(Physics):
         self._apply_force(entity, (fx, fy), at, local)
 
     def apply_torque(self, entity: Ref, torque: Any) -> None:
+        """Exert a torque for the whole next tick; a positive one turns X towards Y."""
         self._push(entity, "torque", (5,), (torque,), False)
 
     def raycast_2d(self, start: Sequence[Any], end: Sequence[Any], radius: float = 0.0) -> list[Any]:
@@ -56,6 +65,11 @@ class Physics2D(Physics):
 
 
 class Physics3D(Physics):
+    """Controls and queries for 3D bodies, from `setup_physics_3d` or a task's `world.physics`. Y is up.
+
+    Each value is a number or an array of shape (worlds,); one that is not finite raises `PhysicsError`.
+    """
+
     dimension = SPACE
 
     def set_position(self, entity: Ref, x: Any, y: Any, z: Any) -> None:
@@ -63,12 +77,15 @@ class Physics3D(Physics):
         self._teleport(entity, ("x", "y", "z"), (x, y, z))
 
     def set_rotation(self, entity: Ref, rot_x: Any, rot_y: Any, rot_z: Any) -> None:
+        """Turn a body at once to these radians about the world's X, then Y, then Z."""
         self._teleport(entity, SPACE.rotation, (rot_x, rot_y, rot_z))
 
     def set_velocity(self, entity: Ref, vx: Any, vy: Any, vz: Any) -> None:
+        """Set the velocity of a body's centre of mass, in m/s. Moving a STATIC one raises `PhysicsError`."""
         self._set_rate(entity, SPACE.velocity, (vx, vy, vz))
 
     def set_angular_velocity(self, entity: Ref, wx: Any, wy: Any, wz: Any) -> None:
+        """Set a body's spin about the world's axes, in rad/s. Spinning a STATIC one raises `PhysicsError`."""
         self._set_rate(entity, SPACE.angular_velocity, (wx, wy, wz))
 
     def apply_impulse(self, entity: Ref, ix: Any, iy: Any, iz: Any) -> None:
@@ -82,6 +99,7 @@ class Physics3D(Physics):
         self._apply_force(entity, (fx, fy, fz), at, local)
 
     def apply_torque(self, entity: Ref, tx: Any, ty: Any, tz: Any, local: bool = False) -> None:
+        """Exert a torque, in N m, for the whole next tick: about the world's axes, or with `local` the body's."""
         self._push(entity, "torque", (3, 4, 5), (tx, ty, tz), local)
 
     def height_scan(
@@ -130,7 +148,11 @@ def setup_physics_2d(
     workers: int | None = None,
     substeps: int | None = None,
 ) -> Physics2D:
-    """Add 2D physics to an app or a world. A second call returns the same bridge."""
+    """Add 2D physics to an app or a world, stepping in POST_UPDATE. A second call returns the same bridge.
+
+    Gravity is in the scene's lengths a second squared; the default suits pixels. `engine` is "pymunk" or "simd".
+    `workers` is how many threads share a batch, and `substeps` how many steps make a tick; None chooses each.
+    """
     return attach(Physics2D, app, (gravity_x, gravity_y), engine, workers, substeps)
 
 
@@ -142,8 +164,10 @@ def setup_physics_3d(
     workers: int | None = None,
     substeps: int | None = None,
 ) -> Physics3D:
-    """Add 3D physics to an app or a world. A second call returns the same bridge.
+    """Add 3D physics to an app or a world, stepping in POST_UPDATE. A second call returns the same bridge.
 
-    Without `gravity_y`, gravity is that of the world's MJCF model, or else -9.81.
+    Without `gravity_y`, gravity is that of the world's MJCF model, or else -9.81. `engine` is "pybullet" or "simd".
+    `workers` is how many threads or processes share a batch, and `substeps` how many steps make a tick; None chooses
+    each.
     """
     return attach(Physics3D, app, None if gravity_y is None else (0.0, gravity_y, 0.0), engine, workers, substeps)

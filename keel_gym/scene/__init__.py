@@ -10,6 +10,8 @@ from keel_gym.scene.writer import save_scene
 
 
 class Scene:
+    """Reads and writes scenes as JSON. One that cannot be read or written raises `SceneError`."""
+
     VERSION = VERSION
 
     @staticmethod

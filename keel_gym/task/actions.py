@@ -33,8 +33,11 @@ class Effector(NamedTuple):
 
 
 class Action(ABC):
+    """The base of all declared actions."""
+
     @abstractmethod
-    def bind(self, world: "TaskWorld") -> Effector: ...
+    def bind(self, world: "TaskWorld") -> Effector:
+        """Called once as the env is built: find the entities, and return the columns' names and their writer."""
 
 
 def _limited(world: "TaskWorld", limit: float | str, what: str, width: int, build: Callable[[float], Apply]) -> Apply:
@@ -89,7 +92,11 @@ class _BodyAction(Action):
 
 @dataclass(frozen=True)
 class Force(_BodyAction):
-    """A force for the whole step. With `local` it turns with the body, and may act `at` a point of its frame."""
+    """A force on the body `entity` for the whole step: one value for each of `axes`, such as "xz", times `limit`.
+
+    `limit` is a number or the name of one of the task's fields. With `local` the force turns with the body, and may act
+    `at` a point of its frame. With `one_way`, values under 0 do nothing. A body that is not DYNAMIC raises `TaskError`.
+    """
 
     local: bool = False
     at: tuple[float, ...] | None = None
@@ -116,12 +123,14 @@ class Force(_BodyAction):
 
 @dataclass(frozen=True)
 class Torque(Force):
+    """A torque on the body `entity` for the whole step, about each of `axes`. The rest is as for `Force`."""
+
     angular = True
 
 
 @dataclass(frozen=True)
 class Impulse(_BodyAction):
-    """One impulse at the start of the step."""
+    """One impulse on the body `entity` at the start of the step: a value for each of `axes`, times `limit`."""
 
     def bind(self, world: "TaskWorld") -> Effector:
         names, axes = self._resolve(world)
@@ -137,7 +146,7 @@ class Impulse(_BodyAction):
 
 @dataclass(frozen=True)
 class Velocity(_BodyAction):
-    """Sets the velocity along some axes before each tick."""
+    """Sets the velocity of the body `entity` before each tick: a value for each of `axes`, times `limit`."""
 
     moves_kinematic = True
 
@@ -154,6 +163,8 @@ class Velocity(_BodyAction):
 
 @dataclass(frozen=True)
 class AngularVelocity(Velocity):
+    """Sets the spin of the body `entity` before each tick: a value for each of `axes`, times `limit` rad/s."""
+
     angular = True
 
 
@@ -239,6 +250,7 @@ class Discrete:
         self.__dict__.update(actions=actions, choices=choices)
 
     def table(self, width: int) -> np.ndarray:
+        """Each choice's values: (choices, width). Raises `TaskError` if the choices do not fit that width."""
         if self.choices is None:
             if width > 6:
                 raise TaskError(f"Discrete over {width} values has {3**width} mixes; list the choices that you want")

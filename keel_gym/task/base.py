@@ -74,10 +74,14 @@ class Task:
         """Runs after a step's ticks: the place to keep score, spawn and despawn."""
 
     def reward(self, world: "TaskWorld") -> Any:
-        """A dict of named terms, which are summed and logged; or one array."""
+        """The step's reward: a dict of named terms, which are summed and logged; or one array.
+
+        Each is a number or has the shape (worlds,).
+        """
         return {}
 
     def terminated(self, world: "TaskWorld") -> Any:
+        """Which worlds' episodes end in this step: bools of shape (worlds,). `max_steps` truncates by itself."""
         return False
 
     def success(self, world: "TaskWorld") -> Any:
@@ -133,6 +137,7 @@ class GoalTask(Task):
     tolerance: float = 0.05
 
     def reached(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        """Whether each achieved goal is within `tolerance` of the desired one. Goals run along the last axis."""
         return np.linalg.norm(achieved - desired, axis=-1) <= self.tolerance
 
     def goal_reward(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:

@@ -58,7 +58,8 @@ class Observation(ABC):
     """The base of all terms."""
 
     @abstractmethod
-    def bind(self, world: "TaskWorld") -> Sensor: ...
+    def bind(self, world: "TaskWorld") -> Sensor:
+        """Called once as the env is built: find the term's entities, and return its names and its reader."""
 
     def sensors(self, world: "TaskWorld", noisy: bool) -> list[Sensor]:
         """A term that holds others overrides this."""
@@ -170,7 +171,10 @@ class Orientation(Observation):
 
 
 class JointState(Observation):
-    """Each joint's position and velocity. A pattern stands for the hinges and sliders that it matches."""
+    """Each joint's position and velocity: radians and rad/s for a hinge, lengths and speeds for a slider.
+
+    Joints are given by name. A pattern stands for the hinges and sliders that it matches.
+    """
 
     def __init__(self, *joints: str) -> None:
         self.joints = joints
@@ -241,7 +245,11 @@ class Lidar(Observation):
 
 @dataclass(frozen=True)
 class Computed(Observation):
-    """Columns from a function of the world, or from the task's method by that name."""
+    """Columns from a function of the world, or from the task's method by that name.
+
+    It returns an array with the world axis first. `names` labels the columns, and `bounds`, (low, high), is their
+    space.
+    """
 
     function: str | Callable[["TaskWorld"], Any]
     names: Sequence[str] | None = None

@@ -51,6 +51,7 @@ class Randomize:
     each: bool = False
 
     def range(self, task: Any) -> tuple[float, float]:
+        """`low` and `high` as numbers, read from the task where they name its fields."""
         who = f'Randomize("{self.parameter}")'
         if self.operation not in _OPERATIONS:
             raise TaskError(f'{who} has no operation "{self.operation}"{suggest(self.operation, _OPERATIONS)}')
@@ -61,9 +62,11 @@ class Randomize:
         return low, high
 
     def applied(self, nominal: Any, draw: np.ndarray) -> np.ndarray:
+        """What a nominal value becomes under a draw."""
         return _OPERATIONS[self.operation](nominal, draw)
 
     def is_of_the_task(self, task: Any) -> bool:
+        """Whether `parameter` names one of the task's own fields."""
         return self.parameter != "gravity" and self.parameter in {field.name for field in dataclasses.fields(task)}
 
     def split(self, world: "TaskWorld") -> list["Randomize"]:

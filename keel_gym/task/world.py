@@ -34,10 +34,12 @@ class TaskWorld(World):
         self._rulers: dict[Any, Callable[..., int]] = {}
 
     def start(self, physics: Any, streams: Streams, steps: np.ndarray) -> None:
+        """The batch calls this after `setup`, to hand over the physics, the random streams and the step counts."""
         self._bridge, self._streams, self._steps = physics, streams, steps
 
     @property
     def physics(self) -> Any:
+        """The `Physics2D` or `Physics3D` of the selected worlds. In `setup` it raises `TaskError`."""
         bridge = self._bridge
         if bridge is None:
             raise TaskError("physics starts after setup; there, spawn entities with the components that you want")
@@ -65,6 +67,7 @@ class TaskWorld(World):
 
     @property
     def action_names(self) -> Any:
+        """A name for each column of `action`."""
         return self.actors.names
 
     def air_time(self, feet: Target, ground: Target | None = None) -> Any:
@@ -104,18 +107,26 @@ class TaskWorld(World):
         return self.memories.setdefault(name, np.zeros((self.store.num_worlds, *shape), dtype))
 
     def touched(self, a: Target, b: Target | None = None) -> Any:
+        """Whether `a` touched `b`, or anything, at any time in the last step: bools of shape (worlds,).
+
+        Each side is a body or one of its parts; a list, a pool or a pattern adds an axis.
+        """
         return self._bridge.ask(self, a, b, ASK_TOUCHED)
 
     def touching(self, a: Target, b: Target | None = None) -> Any:
+        """Whether they touched in the last step's final substep. Arguments and shape are as for `touched`."""
         return self._bridge.ask(self, a, b, ASK_TOUCHING)
 
     def began(self, a: Target, b: Target | None = None) -> Any:
+        """Whether they touched in the last step, and were not touching before it. See `touched`."""
         return self._bridge.ask(self, a, b, ASK_BEGAN)
 
     def ended(self, a: Target, b: Target | None = None) -> Any:
+        """Whether they parted in the last step; a quick bounce both begins and ends. See `touched`."""
         return self._bridge.ask(self, a, b, ASK_ENDED)
 
     def impulse(self, a: Target, b: Target | None = None) -> Any:
+        """The impulse along the normal between them, summed over the last step. See `touched`."""
         return self._bridge.ask(self, a, b, ASK_IMPULSE)
 
     def contact_force(self, a: Target, b: Target | None = None) -> Any:
@@ -156,13 +167,20 @@ class TaskWorld(World):
         return np.stack(unrotate(self.rotation(entity), (x, y, z))[: vectors.shape[-1]], axis=-1)
 
     def columns(self, terms: Any, noisy: bool = False) -> Columns:
+        """Bind observation terms into a reader of their columns. In a hook, use `observe`."""
         return Columns(self._bridge.world, terms, self.task.observation_dtype, noisy)
 
     def noise(self, sizes: np.ndarray) -> Callable[[np.ndarray, np.ndarray], None]:
+        """For terms: an `(indices, out)` that adds noise. `sizes` is (2, columns): deviations, then half-widths."""
         return self._streams.noise(self._steps, sizes)
 
     def gatherer(self, cells: Sequence[Cell], columns: Iterable[int]) -> Callable[..., Any]:
+        """For terms: a compiled reader that copies these cells into these columns of an array."""
         return gatherer(self._bridge.simulation.sync, cells, columns)
 
     def writer(self, places: Sequence[tuple[Any, type, str, float, float]]) -> Callable[[np.ndarray, int], None]:
+        """For actions: a compiled `(values, first)` that writes the columns of `values` from `first` on to fields.
+
+        Each place is (entity, component, field, factor, offset), and gets `offset + factor * value`.
+        """
         return writer(self._bridge.simulation.sync, places)

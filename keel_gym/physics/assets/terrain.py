@@ -66,6 +66,7 @@ def _inset(size: float, spacing: float, platform: float = 0.0) -> np.ndarray:
 
 
 def flat(*, size: float = 8.0, spacing: float = 0.05) -> Terrain:
+    """Level ground, `size` metres a side, sampled every `spacing`."""
     return Terrain(0.0 * _inset(size, spacing), spacing)
 
 

@@ -84,12 +84,12 @@ class Robot:
 
     @property
     def mocap_pos(self) -> np.ndarray:
-        """(worlds, nmocap, 3)."""
+        """Each mocap body's position: (worlds, nmocap, 3)."""
         return self._finish(self._mocap()[..., :3])
 
     @property
     def mocap_quat(self) -> np.ndarray:
-        """(worlds, nmocap, 4)."""
+        """Each mocap body's orientation: (worlds, nmocap, 4)."""
         return self._finish(self._mocap()[..., 3:])
 
     @property
@@ -99,10 +99,12 @@ class Robot:
 
     @property
     def nq(self) -> int:
+        """The length of `qpos`: 1 for a hinge or a slider, 4 for a ball joint and 7 for a free one."""
         return self._robots.readers(self.name).layout.nq
 
     @property
     def nv(self) -> int:
+        """The length of `qvel`: 1 for a hinge or a slider, 3 for a ball joint and 6 for a free one."""
         return self._robots.readers(self.name).layout.nv
 
     @property
@@ -113,6 +115,7 @@ class Robot:
 
     @property
     def actuator_names(self) -> list[str]:
+        """In the order of `ctrl`. A URDF has none."""
         layout = self._robots.readers(self.name).layout
         return layout.names(layout.actuators, "actuator")
 
@@ -123,6 +126,7 @@ class Robot:
 
     @property
     def body_names(self) -> list[str]:
+        """In the order of `xpos` and the other arrays by body, starting with the world."""
         layout = self._robots.readers(self.name).layout
         return layout.names(layout.links, "body")
 
@@ -131,6 +135,7 @@ class Robot:
         return self._read(("sensor", name))
 
     def site(self, name: str) -> SitePose:
+        """The pose of one of the file's sites: `xpos` (worlds, 3), `xquat` (worlds, 4) and `xmat` (worlds, 3, 3)."""
         readers = self._robots.readers(self.name)["site", name]
         position, quaternion, *axes = (read(self._world.indices) for read in readers)
         return SitePose(*map(self._finish, (position, quaternion, np.stack(axes, axis=2))))
