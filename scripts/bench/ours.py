@@ -1,6 +1,7 @@
 """keel_gym's side. An env step is always whole: random actions, observations, rewards and resets."""
 
 import contextlib
+import itertools
 import math
 import time
 
@@ -64,7 +65,7 @@ def overhead(batch, call, seconds):
 def sb3_overhead(name, count):
     with contextlib.closing(keel.sb3.make_vec_env(id_of(name), count, engine="simd")) as envs:
         draw = random_actions(envs.action_space, count)
-        actions = iter([draw() for _ in range(50)] * 2000)
+        actions = itertools.cycle([draw() for _ in range(50)])
         envs.reset()
         return overhead(envs.unwrapped.batch, Timed(lambda: envs.step(next(actions))).settled(300).call, 0.4)
 
