@@ -9,7 +9,7 @@ import keel_gym
 MODULES = [
     "keel_gym",
     *(f"keel_gym.{name}" for name in ("physics", "physics.assets.terrain", "renderer", "rollouts")),
-    *(f"keel_gym.adapters.{name}" for name in ("common", "env", "vector")),
+    *(f"keel_gym.adapters.{name}" for name in ("common", "env", "task_fields", "vector")),
     *(f"keel_gym.{name}" for name in ("sb3", "rsl_rl", "pettingzoo", "minari")),
 ]
 
