@@ -62,13 +62,14 @@ def keelpy(function, *arguments, cores=1):
 def robot(name, integrator, cores, policy=None):
     aim, (own, *_), env_id = ROBOTS[name]
     title = f"{TITLES.get(name, name)}{' walking' * bool(policy)}, {TITLES.get(integrator, integrator)}"
+    envs_a_thread = 32 if name in CLASSIC else 8  # EnvPool compiles the file and its meshes anew for each
     return race(
         f"robot-{name}{'-walking' * bool(policy)}-{integrator}-{cores}".lower(),
         f"1,024 {title}, {ON_CORES[cores]}",
         aim,
         Side("robots.steps", (name, integrator, policy), cores),
         mujoco(name, integrator, cores, policy),
-        beside=envpool(env_id, 16 * cores, cores) if integrator == own and not policy else None,
+        beside=envpool(env_id, envs_a_thread * cores, cores) if integrator == own and not policy else None,
     )
 
 

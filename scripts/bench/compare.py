@@ -22,7 +22,7 @@ from sides import Bench, SideError, install
 
 DOCS = Path(__file__).parents[2] / "docs"
 # Between them, these reach all the compiled code.
-COMPILING = "robot-hopper-*-1 robot-go1rough*-1 robot-panda*-1 hopper sphere-* lander-* soccer pictures-* lidar-*"
+COMPILING = "robot-hum*-1 robot-go1rough*-1 robot-panda*-1 hopper sphere-* lander-* soccer pictures-* lidar-*"
 
 
 def measure(bench, cases, results):

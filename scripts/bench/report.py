@@ -58,7 +58,9 @@ def chart(rows, path):
     ratios, aims = ([row[key] for row in rows] for key in ("value", "aim"))
     picture = Figure((9.5, 0.3 * len(rows) + 1), layout="constrained")
     axes = picture.subplots()
-    axes.barh(titles, [ratio - 1 for ratio in ratios], left=1, color=["#4d94f2" if met(row) else "#f2733f" for row in rows])
+    axes.barh(
+        titles, [ratio - 1 for ratio in ratios], left=1, color=["#4d94f2" if met(row) else "#f2733f" for row in rows]
+    )
     axes.secondary_yaxis("right").set_yticks(range(len(rows)), [figure(ratio, "x") for ratio in ratios])
     axes.plot(aims, titles, "|", color="black", markersize=12)
     axes.axvline(1, color="grey", linewidth=0.8)
