@@ -19,6 +19,7 @@ class Forage(keel.Task):
     regrowth: float = 0.1  # the chance in each step that one missing piece of food comes back
 
     scene = "forage"
+    engine = "pymunk"
     gravity = (0.0, 0.0)
     dt = 0.1
     substeps = 6

@@ -31,6 +31,7 @@ class Lander(keel.Task):
     crash_impulse: float = 6.0  # on the legs in one step, in newton seconds
 
     scene = "lander"
+    engine = "pymunk"
     gravity = (0.0, -10.0)
     dt = 0.02
     substeps = 2

@@ -32,6 +32,7 @@ class Pong(keel.Task):
     ball_speed: float = 600.0
 
     scene = "pong"
+    engine = "pymunk"
     gravity = (0.0, 0.0)
     frame_skip = 2
     actions = spaces.Box(-1.0, 1.0, (1,))

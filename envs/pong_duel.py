@@ -30,6 +30,7 @@ class PongDuel(keel.Task):
     ball_speed: float = 600.0
 
     scene = "pong_duel"
+    engine = "pymunk"
     gravity = (0.0, 0.0)
     frame_skip = 2
     agents = ("left", "right")

@@ -25,6 +25,7 @@ class PushT(keel.Task):
     """Push a T onto its outline, by the rules of gym-pusht. The action is the point that the pusher heads for."""
 
     scene = "push_t"
+    engine = "pymunk"
     gravity = (0.0, 0.0)
     dt = 0.01
     substeps = 1

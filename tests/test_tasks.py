@@ -6,7 +6,9 @@ import pytest
 from gymnasium.vector import AutoresetMode
 from lab import HAS_PYBULLET, needs_pybullet
 
+import keel_gym as keel
 from keel_gym import checks
+from keel_gym.adapters.vector import KeelVectorEnv
 from keel_gym.core.building import engines_for
 from keel_gym.core.registry import tasks
 from keel_gym.evaluation import evaluate
@@ -55,7 +57,7 @@ def test_a_world_is_the_same_in_any_batch(env_id, engine):
     assert checks.difference(runs[0], runs[1]) is checks.difference(runs[0], runs[2]) is None
 
 
-@pytest.mark.parametrize("env_id", BUILT_IN[:-1])
+@pytest.mark.parametrize("env_id", [env_id for env_id in BUILT_IN if not tasks[env_id].agents])
 def test_pixels(env_id):
     engine = engines_for(tasks[env_id])[-1]
     checks.batch_is_its_singles(env_id, AutoresetMode.SAME_STEP, 2, 5, limit=3, engine=engine, obs_type="pixels")
@@ -98,3 +100,45 @@ def test_push_t_follows_gym_pusht():
     assert (reward, terminated, info["is_success"], info["coverage"]) == (1, True, True, pytest.approx(1))
     slid = np.add(on_goal, [0, 0, 10 * np.cos(angle), 10 * np.sin(angle), 0])
     assert env.reset(options={"reset_to_state": slid})[1]["coverage"] == pytest.approx((110 * 30 + 20 * 90) / 6300)
+
+
+@pytest.mark.parametrize("name", ["Pong", "PongDuel", "Lander", "Forage", "PushT"])
+def test_released_2d_tasks_keep_pymunk_and_others_take_simd(name):
+    released = tasks[f"keel/{name}-v0"]
+    assert engines_for(released) == ("pymunk", "simd")
+    assert engines_for(type("Mine", (released,), {"engine": None})) == ("simd", "pymunk")
+
+
+@pytest.mark.parametrize("name", ["Pong", "Lander"])
+def test_2d_baselines_keep_their_success_across_engines(name):
+    rates = [evaluate(f"keel/{name}-v0", "baseline", 200, engine=each)["success_rate"] for each in ("pymunk", "simd")]
+    assert rates[0] == pytest.approx(rates[1], abs=0.05)
+
+
+@pytest.mark.parametrize("engine", ["simd", "pymunk"])
+@pytest.mark.parametrize("brick_type", [keel.BodyType.STATIC, keel.BodyType.DYNAMIC])
+def test_a_bullet_never_passes_a_brick(engine, brick_type):
+    """It covers 42 px in a tick, so the starts are spread over more than that."""
+
+    class Range(keel.Task):
+        gravity, actions = (0, 0), keel.Force("bullet")
+        observations = keel.View("bullet", keel.Transform2D, "x", relative_to="brick")
+
+        def setup(self, world):
+            bullet = keel.RigidBody2D(mass=0.01), keel.Collider2D(radius=2)
+            brick = keel.RigidBody2D(body_type=brick_type), keel.Collider2D(keel.ShapeType2D.BOX, 8, 400)
+            world.spawn(keel.Transform2D(-100, 0), *bullet, name="bullet")
+            world.spawn(keel.Transform2D(), *brick, name="brick")
+
+        def reset(self, world, rng):
+            angle = rng.uniform(-0.5, 0.5)
+            world.set("bullet", keel.Transform2D, x=rng.uniform(-100, -10))
+            world.physics.set_velocity("bullet", 2500 * np.cos(angle), 2500 * np.sin(angle))
+
+        def reward(self, world):
+            return {"hit": world.touched("bullet", "brick")}
+
+    envs = KeelVectorEnv(task=Range, num_envs=500, engine=engine)
+    envs.reset(seed=0)
+    places, hits, *_ = zip(*(envs.step(np.zeros((500, 2))) for _ in range(8)))
+    assert np.max(places) < 0 and np.any(hits, axis=0).all()

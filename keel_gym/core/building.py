@@ -22,6 +22,7 @@ from keel_gym.task.base import Task
 from keel_gym.task.spelling import refuse_near_misses
 from keel_gym.task.world import TaskWorld
 
+DEFAULT_ENGINE = "simd"
 _BRIDGE_BYTES_PER_BODY = 800
 _CORE_BYTES_PER_WORLD = 600
 
@@ -110,11 +111,7 @@ def engines_for(cls: type[Task]) -> tuple[str, ...]:
     world = load_world(task)
     physics = physics_for(world)
     names = ("simd",) if file_options(world) else engine_names(len(physics.dimension.axes))
-    return tuple(sorted(names, key=lambda name: name != (task.engine or _default_engine(physics))))
-
-
-def _default_engine(physics: type[Physics]) -> str:
-    return "pymunk" if physics.dimension.planar else "simd"
+    return tuple(sorted(names, key=lambda name: name != (task.engine or DEFAULT_ENGINE)))
 
 
 def choose_engine(task: Task, physics: type[Physics], asked: str | None) -> str:
@@ -125,7 +122,7 @@ def choose_engine(task: Task, physics: type[Physics], asked: str | None) -> str:
     if task.engine == "pybullet" and named_by.startswith("keel_gym.") and not importlib.util.find_spec("pybullet"):
         _say_that_simd_stands_in()
         return "simd"
-    return task.engine or _default_engine(physics)
+    return task.engine or DEFAULT_ENGINE
 
 
 @functools.cache

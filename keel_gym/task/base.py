@@ -45,7 +45,7 @@ class Task:
     agents: ClassVar[tuple[str, ...]] = ()  # with several, actions, observations and rewards are dicts by agent
     teams: ClassVar[tuple[tuple[str, ...], ...]] = ()  # who plays with whom against an opponent; by default each alone
 
-    engine: ClassVar[str | None] = None  # None: pymunk in 2D, simd in 3D
+    engine: ClassVar[str | None] = None  # None: simd
     gravity: ClassVar[tuple[float, ...] | None] = None  # None: 980 downwards in 2D, 9.81 in 3D, or the MJCF's
     dt: ClassVar[float] = 1 / 60  # seconds in a tick; unless set, an MJCF model's timestep
     substeps: ClassVar[int | None] = None
