@@ -14,8 +14,9 @@ from keel_gym.envs.pong import Pong
 from keel_gym.envs.pong_duel import PongDuel
 from keel_gym.envs.push_box import PushBox
 from keel_gym.envs.push_t import PushT
+from keel_gym.envs.soccer import Soccer
 
-for _task in (FallingSphere, Pong, BallBalance, PushBox, ArmReach, Hopper, Lander, Forage, PushT, PongDuel):
+for _task in (FallingSphere, Pong, BallBalance, PushBox, ArmReach, Hopper, Lander, Forage, PushT, PongDuel, Soccer):
     register(f"keel/{_task.__name__}-v0", _task)
 for _classic, _threshold in REWARD_THRESHOLDS.items():
     register(f"keel-classic/{_classic.__name__}-v5", _classic)
