@@ -11,6 +11,7 @@ from keel_gym.core.batch import NO_LIMIT, Batch
 from keel_gym.core.building import whole_number
 from keel_gym.core.snapshot import Snapshot
 from keel_gym.errors import suggest
+from keel_gym.render.overlays import overlay_names, pictures
 from keel_gym.render.renderer import check_size
 from keel_gym.render.video import tile
 from keel_gym.render.window import Window
@@ -105,8 +106,14 @@ class BatchAccess(TaskAccess):
         """Put a snapshot into all worlds or some; one world's fans out. Returns the observation."""
         return self.batch.set_state(state, worlds)
 
-    def frames(self, worlds: Any = None, width: int | None = None, height: int | None = None) -> np.ndarray:
-        """Pictures of all worlds or some, whatever the render mode: (worlds, height, width, 3)."""
+    def frames(
+        self, worlds: Any = None, width: int | None = None, height: int | None = None, overlays: Any = ()
+    ) -> np.ndarray:
+        """Pictures of all worlds or some, whatever the render mode: (worlds, height, width, 3).
+
+        `overlays` names one or several of "contacts", "joints", "lidar" and "rewards", or "all" of them. They need the
+        `video` extra. "colliders" draws a robot's collision shapes in place of its visual meshes.
+        """
         renderer = self.batch.renderer()
         natural = renderer.natural_size()
         width, height = (
@@ -115,7 +122,9 @@ class BatchAccess(TaskAccess):
         )
         width = width or (round(height * natural[0] / natural[1]) if height else natural[0])
         height = height or max(1, round(width * natural[1] / natural[0]))
-        return self.batch.draw(worlds, *check_size(width, height), smooth=True)
+        size, names = check_size(width, height), overlay_names(overlays)
+        with self.batch._lock:
+            return pictures(self.batch, renderer, self.batch.select(worlds), size, names, smooth=True)
 
     def window(self) -> Window:
         """The window of `render_mode="human"`, which opens on first use."""

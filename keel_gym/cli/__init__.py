@@ -54,6 +54,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--json": {"action": "store_true", "help": "print one JSON object"},
     "--policy": {"choices": ["baseline", "random"], "help": "who plays a task that is not a run"},
     "--width": {"type": _at_least(16), "help": "of one world's picture, in pixels"},
+    "--overlay": {
+        "type": lambda text: text.lower().replace(",", " ").split(),
+        "action": "extend",
+        "default": [],
+        "metavar": "NAME,...",
+        "help": "contacts, joints, lidar, rewards or all; colliders shows a robot's in place of its visual meshes",
+    },
     "--overwrite": {"action": "store_true"},
     "--seconds": {"type": float, "default": 2.0},
 }
@@ -65,9 +72,10 @@ _COMMANDS = {
     "export": (commands.export, "run --out --overwrite"),
     "record": (
         commands.record,
-        "source --engine --set --seed --steps --envs --policy --opponent --width --out --overwrite",
+        "source --engine --set --seed --steps --envs --policy --opponent --width --overlay --out --overwrite",
     ),
     "play": (commands.play, "source --engine --set --seed --steps --policy --opponent"),
+    "view": (commands.view, "--engine --set --seed --steps --policy --opponent --width --overlay --out --overwrite"),
     "bench": (commands.bench, "task --engine --set --envs --seconds --json"),
     "schema": (commands.schema, ""),
 }
@@ -94,6 +102,9 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         subparser.set_defaults(function=function)
         for option in options.split():
             subparser.add_argument(option, **_OPTIONS[option])
+    subparsers.choices["view"].add_argument(
+        "source", metavar="FILE_OR_ID", help=f"a URDF, MJCF or scene file, a run folder, or a task: {_TASK}"
+    )
     train = subparsers.choices["train"]
     train.add_argument("task", nargs="?", help=_TASK)
     train.add_argument(

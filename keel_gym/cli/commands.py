@@ -102,7 +102,7 @@ def record(arguments: Namespace) -> None:
         def frames() -> Iterator[np.ndarray]:
             for step in range(arguments.steps or round(8 * rate)):
                 if step % every == 0:
-                    yield tile(player.frames(width=width))
+                    yield tile(player.frames(width=width, overlays=arguments.overlay))
                 player.advance()
 
         write_video(out, frames(), rate / every, arguments.overwrite)
@@ -118,6 +118,44 @@ def play(arguments: Namespace) -> None:
         if arguments.opponent:
             player.face(arguments.opponent, arguments.seed + 1)
         player.play(arguments.steps)
+
+
+def view(arguments: Namespace) -> None:
+    """list a robot file's, scene's or task's parts, and look round it in a window; or write a picture"""
+    from keel_gym.cli.inventory import inventory
+    from keel_gym.cli.player import Player
+    from keel_gym.cli.viewer import HELP, MODEL_SUFFIXES, Viewer, task_for_file
+    from keel_gym.render.overlays import overlay_names
+    from keel_gym.render.video import write_picture
+    from keel_gym.render.window import Window
+
+    overlays, path = overlay_names(arguments.overlay), Path(arguments.source)
+    is_model = path.suffix.lower() in MODEL_SUFFIXES and not path.is_dir()
+    if path.is_file() and not is_model and path.suffix != ".py":
+        raise ValueError(f"{path}: view opens files that end in {', '.join(MODEL_SUFFIXES)} or .py")
+    task, policy, env = (task_for_file(path), None, keywords(arguments)) if is_model else resolve_source(arguments)
+    with (
+        contextlib.closing(Player(task, 1, policy or _default_policy(task), arguments.seed, env)) as player,
+        contextlib.closing(Viewer(player, overlays, arguments.width)) as viewer,
+    ):
+        if arguments.opponent:
+            player.face(arguments.opponent, arguments.seed + 1)
+        print(inventory(player.world, with_actions=not is_model), flush=True)
+        for _ in range(arguments.steps or 0):
+            player.advance()
+        if not arguments.out:
+            try:
+                window = Window(task.__name__, *viewer.size)
+            except (RuntimeError, ImportError) as error:
+                print(
+                    f"writing a picture, since {str(error).partition(';')[0] if type(error) is RuntimeError else error}"
+                )
+            else:
+                viewer.paused = is_model or bool(arguments.steps)
+                print(HELP + "\npaused" * viewer.paused, flush=True)
+                return viewer.run(window)
+        write_picture(out := arguments.out or f"{task.__name__}.png", viewer.picture(), arguments.overwrite)
+    print(out)
 
 
 def bench(arguments: Namespace) -> None:

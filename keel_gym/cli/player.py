@@ -37,6 +37,9 @@ class Player(BatchAccess):
         self._observation = step.observation
         return step
 
+    def restart(self) -> None:
+        self._observation, _ = self.batch.reset()
+
     def play(self, steps: int | None) -> None:
         keyboard, total = self.window().keyboard, 0.0
         print("keys:", *(f"{name}={action}" for name, action in self._keys.items() if name), "ESCAPE=quit", flush=True)

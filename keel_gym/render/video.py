@@ -1,4 +1,4 @@
-"""Grids of pictures, and writing them as GIF or MP4."""
+"""Grids of pictures, and writing them as PNG, GIF or MP4."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -22,6 +22,13 @@ def tile(pictures: Sequence[np.ndarray] | np.ndarray, columns: int | None = None
         grid[row * height : (row + 1) * height, column * width : (column + 1) * width] = picture
     grid[height::height] = grid[:, width::width] = 255
     return grid
+
+
+def write_picture(path: PathLike, picture: np.ndarray, overwrite: bool = False) -> None:
+    if Path(path).suffix.lower() != ".png":
+        raise ValueError(f"{path}: a picture's name must end in .png")
+    with atomic_path(path, overwrite) as draft:
+        require("PIL.Image", "Writing .png", "video").fromarray(picture).save(draft, "PNG")
 
 
 def write_video(path: PathLike, frames: Iterable[np.ndarray], fps: float, overwrite: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""A window that shows pictures and reads the keyboard, through pygame-ce."""
+"""A window that shows pictures and reads the keyboard and the mouse, through pygame-ce."""
 
 import os
 from typing import Any
@@ -13,6 +13,13 @@ _PYGAME_NAMES = {
     "LEFT_CONTROL": "LCTRL", "LEFT_ALT": "LALT", "LEFT_SUPER": "LSUPER", "RIGHT_SHIFT": "RSHIFT",
     "RIGHT_CONTROL": "RCTRL", "RIGHT_ALT": "RALT", "RIGHT_SUPER": "RSUPER",
 }  # fmt: skip
+
+
+class Mouse:
+    """What it did since the last poll: drags in pixels, to the right and downwards, and notches away from the user."""
+
+    def __init__(self) -> None:
+        self.left_drag, self.right_drag, self.wheel = np.zeros(2), np.zeros(2), 0
 
 
 class Window:
@@ -38,13 +45,13 @@ class Window:
             ): code
             for name, code in KEYS.items()
         }
-        self.keyboard, self.closed = keyboard or Input(), False
+        self.keyboard, self.mouse, self.closed = keyboard or Input(), Mouse(), False
         self._id = self._window.id
         self._events: list[Any] = []
         Window._open[self._id] = self
 
     def poll(self) -> bool:
-        """Update the keyboard. False once the window is closed."""
+        """Update the keyboard and the mouse. False once the window is closed."""
         if self.closed:
             return False
         pygame, keyboard = self._pygame, self.keyboard
@@ -52,11 +59,16 @@ class Window:
             Window._open.get(getattr(getattr(event, "window", None), "id", self._id), self)._events.append(event)
         keyboard.pressed.clear()
         keyboard.released.clear()
-        events, self._events = self._events, []
+        events, self._events, self.mouse = self._events, [], Mouse()
         for event in events:
             code = self._codes.get(getattr(event, "key", None))
             if event.type in (pygame.QUIT, pygame.WINDOWCLOSE):
                 self.close()
+            elif event.type == pygame.MOUSEMOTION and any(event.buttons):
+                drag = self.mouse.left_drag if event.buttons[0] else self.mouse.right_drag
+                drag += event.rel
+            elif event.type == pygame.MOUSEWHEEL:
+                self.mouse.wheel += event.y
             elif code is not None and event.type == pygame.KEYDOWN:
                 keyboard.down.add(code)
                 keyboard.pressed.add(code)

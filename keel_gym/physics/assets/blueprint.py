@@ -109,6 +109,8 @@ class Blueprint:
 
     def spawn(self, world: World) -> list[int]:
         self.check(world)
+        # Pictures read the file again, for its visual meshes.
+        world.schedule.resources.setdefault(Blueprint, []).append((type(self), self.name, self.path.absolute()))
         offsets = {"entity": world.store.next_id - 1, "mesh": len(meshes_of(world).items)}
         for mesh in self.meshes:
             meshes_of(world).add(mesh)
