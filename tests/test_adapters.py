@@ -72,7 +72,8 @@ def test_a_step_that_fails_late_did_not_happen(failure, error, match):
     with pytest.raises(error, match=match):
         envs.step(PUSH)
     failing.clear()
-    assert same_state(before, envs.get_state())
+    after = envs.get_state().arrays  # an undo clears the engine's warm starts
+    assert all(key.startswith("engine/") or difference(old, after[key]) is None for key, old in before.arrays.items())
     twin.step(PUSH)
     assert difference(envs.step(PUSH), twin.step(PUSH)) is None
 
@@ -132,7 +133,7 @@ def test_lists_of_seeds_and_no_time_limit():
 
 def test_a_blow_up_stops_one_world():
     def act(self, world, action):
-        world.physics.apply_force("puck", 1e12 * (action[:, 0] == 1), 0.0)
+        world.physics.apply_force("puck", 0.0, 1e12 * (action[:, 0] == 1))  # along X, the post would stop it
 
     envs, twin = started(make={"autoreset_mode": "Disabled"}, act=act), started(act=act)
     with pytest.raises(keel.BlowUpError, match="world 1") as caught:

@@ -17,7 +17,7 @@ STILL = np.zeros((2, 2))
 
 
 def blast(self, world, action):
-    world.physics.apply_force("puck", 1e12 * (action[:, 0] == 1), 0.0)
+    world.physics.apply_force("puck", 0.0, 1e12 * (action[:, 0] == 1))
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])

@@ -180,3 +180,25 @@ def test_a_3d_camera_goes_round_its_target():
     assert steering.orbited(camera, 0, 9).eye[2] > 0
     assert steering.panned(camera, 0.25, 0).target == approx((0, 0, 0))
     assert steering.zoomed(camera, 0.5).eye == approx((1, 0, 1))
+
+
+def test_view_opens_a_file_paused(monkeypatch, capsys):
+    pygame = pytest.importorskip("pygame")
+    pygame.display.quit()
+    shown = []
+
+    def show(window, picture, fps):
+        shown.append(picture)
+        if key := {2: pygame.K_2, 4: pygame.K_ESCAPE}.get(len(shown)):
+            pygame.event.post(pygame.event.Event(pygame.KEYDOWN, key=key))
+
+    monkeypatch.setattr(Window, "show", show)
+    assert main(["view", "arm.xml", "--width", "80"]) == 0 and "SPACE=pause" in capsys.readouterr().out
+    assert len(shown) == 4 and (shown[0] == shown[1]).all() and (shown[3] != shown[0]).any()
+
+
+def test_record_takes_overlays():
+    for name, more in (("plain.gif", []), ("marked.gif", ["--overlay", "rewards"])):
+        assert main(["record", "keel/Soccer-v0", "--steps", "2", "--out", name, *more]) == 0
+    plain, marked = (iio.imread(name)[0].mean(axis=2) > 200 for name in ("plain.gif", "marked.gif"))
+    assert marked[:60, :30].any() and not plain[:60, :30].any()

@@ -114,7 +114,7 @@ def test_a_curve_does_not_jump_when_worlds_time_out_together():
 def test_diverged_episodes_are_counted_and_too_many_stop_training():
     def unstable(worlds):
         def act(self, world, action):
-            world.physics.apply_force("puck", 1e12 * ((world.indices < worlds) & (world.steps == 4)), 0.0)
+            world.physics.apply_force("puck", 0.0, 1e12 * ((world.indices < worlds) & (world.steps == 4)))
 
         return variant(act=act, max_steps=8)
 
