@@ -77,7 +77,7 @@ def test_against_an_opponent_the_rows_are_one_team_of_each_world():
 def test_a_diverged_world_ends_for_all_its_agents_and_nobody_wins():
     class Unstable(Race):
         def act(self, world, action):
-            world.physics.apply_force("red1", 0.0, 1e12 * ((world.indices == 1) & (world.steps == 2)))
+            world.physics.apply_force("red1", 1e12 * ((world.indices == 1) & (world.steps == 2)), 0.0)
 
     envs, speeds = keel.sb3.make_vec_env(Unstable, 2), np.array([[1.0], [0.0]] * 4)
     envs.reset()
