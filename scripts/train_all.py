@@ -19,6 +19,7 @@ EVERYTHING = [
     *(f"Pong:pymunk:{seed}" for seed in range(3)),
     *("BallBalance", "PushBox", "ArmReach", "Hopper", "Lander", "Forage"),
     *(f"{task}:simd" for task in ("FallingSphere", "BallBalance", "PushBox", "Hopper")),
+    *("Go1Walk", "PandaPick", "Go1Rough", "G1Walk"),
 ]
 SUCCESS_GOALS = {
     "FallingSphere": 0.9,
@@ -27,6 +28,10 @@ SUCCESS_GOALS = {
     "PushBox": 0.8,
     "Hopper": 0.8,
     "Lander": 0.8,
+    "Go1Walk": 0.9,
+    "Go1Rough": 0.8,
+    "G1Walk": 0.8,
+    "PandaPick": 0.8,
 }
 EPISODES, FRESH_SEED = 200, 2**40  # training seeds are under 2**32
 

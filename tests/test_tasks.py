@@ -1,4 +1,4 @@
-"""The common suite, for every registered task on each of its engines."""
+"""The common suite, for each built-in task on each of its engines."""
 
 import gymnasium
 import numpy as np
@@ -13,7 +13,9 @@ from keel_gym.core.building import engines_for
 from keel_gym.core.registry import tasks
 from keel_gym.evaluation import evaluate
 
-BUILT_IN = [env_id for env_id in tasks if env_id.startswith("keel/") and (HAS_PYBULLET or "Arm" not in env_id)]
+# The robots are slow to build, and have tests of their own.
+OWN = [env_id for env_id, task in tasks.items() if env_id.startswith("keel/") and ".robots." not in task.__module__]
+BUILT_IN = [env_id for env_id in OWN if HAS_PYBULLET or "Arm" not in env_id]
 PAIRS = [
     (env_id, engine)
     for env_id in BUILT_IN

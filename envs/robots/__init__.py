@@ -1,0 +1,1 @@
+"""Tasks for real robots, whose models come with the `robots` extra."""
