@@ -12,8 +12,6 @@ import pytest
 
 SCRIPT = Path(__file__).parents[1] / "scripts" / "api_reference.py"
 REFERENCE = runpy.run_path(str(SCRIPT))
-# These have no docstring of their own: they are named after numpy's, and their class describes them.
-EXEMPT = {f"keel_gym.task.randomness.Rng.{name}" for name in ("random", "uniform", "normal", "choice")}
 
 
 def ours(thing):
@@ -43,7 +41,7 @@ def test_public_names_and_methods_have_docstrings(module_name):
     module = importlib.import_module(module_name)
     things = {name: getattr(module, name) for name in REFERENCE["public_names"](module)}
     assert things
-    assert sorted({each for name, thing in things.items() for each in undocumented(name, thing)} - EXEMPT) == []
+    assert sorted({each for name, thing in things.items() for each in undocumented(name, thing)}) == []
 
 
 def test_the_reference_builds(tmp_path):

@@ -11,7 +11,6 @@ from keel_gym.compiled.jit import Array, inline, intrinsic
 
 FLOAT64, INT64, BOOL, FLOAT32, INT32 = range(5)
 _KINDS = {"f8": FLOAT64, "i8": INT64, "b1": BOOL, "f4": FLOAT32, "i4": INT32}
-_LINE = ir.VectorType(ir.IntType(64), 8)
 
 
 def kind_of(dtype: np.dtype) -> int:
@@ -59,26 +58,6 @@ def copy_bytes(typing_context: Any, target: Any, source: Any, count: Any) -> Any
 
 
 @intrinsic
-def _stream_line(typing_context: Any, target: Any, source: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        to, start = (builder.inttoptr(address, _LINE.as_pointer()) for address in args)
-        stored = builder.store(builder.load(start, align=1), to, align=64)
-        stored.set_metadata("nontemporal", builder.module.add_metadata([cgutils.int32_t(1)]))
-        return context.get_dummy_value()
-
-    return types.none(types.int64, types.int64), generate
-
-
-@intrinsic
-def _fence(typing_context: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.fence("seq_cst")
-        return context.get_dummy_value()
-
-    return types.none(), generate
-
-
-@intrinsic
 def _prefetch_line(typing_context: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         for_reading_data = [cgutils.int32_t(flag) for flag in (0, 3, 1)]
@@ -105,18 +84,6 @@ def prefetch(address: int, size: int) -> None:
     """Start fetching memory that will soon be needed. Any address is safe."""
     for offset in range(0, size if address else 0, 64):
         _prefetch_line(address + offset)
-
-
-@inline
-def stream_bytes(target: int, source: int, count: int) -> None:
-    """A copy that goes past the cache, for one that is large and seldom read."""
-    head = min(-target & 63, count)
-    tail = count - (count - head) % 64
-    copy_bytes(target, source, head)
-    for offset in range(head, tail, 64):
-        _stream_line(target + offset, source + offset)
-    copy_bytes(target + tail, source + tail, count - tail)
-    _fence()  # without it, other threads may see such stores late
 
 
 @inline

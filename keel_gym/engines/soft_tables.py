@@ -18,7 +18,7 @@ SOFT_BODY = record(inverse_weight=2, armature=1, damping=1, gravity_compensation
 damping are those of a free body's six DoFs."""
 
 SOFT_SHAPE = record(
-    from_file=1, softness=7, margin=1, gap=1, dimensions=1, priority=1, mix=1, torsional_friction=1, rolling_friction=1
+    from_file=1, softness=7, margin=1, gap=1, dimensions=1, priority=1, torsional_friction=1, rolling_friction=1
 )
 """By slot. A shape that is not `from_file` is one of Keel's, and has MuJoCo's defaults here."""
 

@@ -120,12 +120,15 @@ class Rng:
         return self._streams.draw(self._worlds, math.prod(shape), normal).reshape(len(self._worlds), *shape)
 
     def random(self, size: Any = None) -> np.ndarray:
+        """Uniform from 0 up to but without 1."""
         return self._draw(size, False)
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> np.ndarray:
+        """Uniform from `low` up to `high`, each a number or an array."""
         return self._draw(size, False) * np.subtract(high, low) + low
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> np.ndarray:
+        """Normal, with the mean `loc` and the standard deviation `scale`."""
         return self._draw(size, True) * scale + loc
 
     def integers(self, low: Any, high: Any = None, size: Any = None) -> np.ndarray:
@@ -137,4 +140,5 @@ class Rng:
         return (self._draw(size, False) * span).astype(np.int64) + low
 
     def choice(self, options: Any, size: Any = None) -> np.ndarray:
+        """Some of `options`, along their first axis: each as likely, with replacement."""
         return np.asarray(options)[self.integers(len(options), size=size)]

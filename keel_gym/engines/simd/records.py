@@ -104,7 +104,7 @@ WORK = Struct(
     terms=[soft_tables.TERM], term_count=int, actuator_count=int, actuated=[int], actuated_count=int,
     # The block and the step at hand
     pending=[int], first=int, count=int, lanes=int, substep=float, substeps=int, adaptive=int, number=int,
-    model_is_loaded=int, damping_substep=float, share=float, final=int, precision=float, iterations=int, duration=float,
+    model_is_loaded=int, damping_substep=float, share=float, final=int, precision=float, duration=float,
     # The state, and smooth dynamics
     bodies=[BODY], poses=[POSE], joints=[JOINT], actuators=[ACTUATOR], history=[1], coordinates=[1], velocities=[1],
     old_velocities=[1], accelerations=[1], applied=[1], forces=[1], dampings=[1], mobile=[1], axes=[SPATIAL],

@@ -82,8 +82,6 @@ def blank_table(name: str, dtype: np.dtype, rows: int) -> np.ndarray:
         for field, target in mapping.targets.items() if mapping.table == name else ():
             if target:
                 _view(table, target)[...] = getattr(cls, field)
-    if name == "shapes":
-        table["mix"] = 1.0
     return table
 
 

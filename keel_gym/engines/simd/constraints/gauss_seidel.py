@@ -225,7 +225,6 @@ def gauss_seidel(place: int) -> int:
                 lagging, far = lagging | constraint.stalled, far | bits(change > allowed * _COARSE**2)
         midway = total if sweep == _SWEEPS // 2 - 1 else midway
         work.solving = unsettled
-        work.iterations += 1
         if not unsettled:
             break
     work.solving = far | lagging & bits(total > midway * _STALLED**2)

@@ -175,7 +175,6 @@ def newton(place: int) -> int:
         for dof in range(dofs):
             x[dof] += step * direction[dof]
             imbalance[dof] *= 1.0 - step
-        work.iterations += 1
         if not work.solving:
             break
         add_defects(work, imbalance)
