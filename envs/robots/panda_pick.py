@@ -54,7 +54,9 @@ class PandaPick(keel.Task):
         return robot.site("gripper").xpos, robot.qpos[:, 9:12], robot.mocap_pos[:, 0]
 
     def held(self, world: keel.TaskWorld) -> np.ndarray:
-        return world.touching(PADS, "robot/box").all(axis=1)
+        """Both pads touch the cube's sides. Pressing on its top is no grasp."""
+        hand, cube, _ = self.places(world)
+        return world.touching(PADS, "robot/box").all(axis=1) & (hand[:, 2] - cube[:, 2] < HALF + 0.006)
 
     def observe(self, world: keel.TaskWorld) -> np.ndarray:
         (hand, cube, goal), qpos = self.places(world), world.robot().qpos
@@ -67,8 +69,9 @@ class PandaPick(keel.Task):
         reach, left = np.linalg.norm(cube - hand, axis=1), np.linalg.norm(goal - cube, axis=1)
         return {
             "reach": 1 - 0.5 * (np.tanh(5 * reach) + np.tanh(25 * reach)),
-            "grasp": 1.0 * held,
-            "carry": held * (3 - 2 * np.tanh(4 * left) - np.tanh(20 * left)),
+            "grasp": 0.5 * held,
+            "lift": held * np.clip((cube[:, 2] - HALF) / 0.05, 0, 1),
+            "carry": held * (5 - 3 * np.tanh(4 * left) - 2 * np.tanh(20 * left)),
             "jerk": -0.02 * np.square(world.action - world.previous_action).sum(axis=1),
         }
 
