@@ -109,7 +109,7 @@ class Batch:
             building.load_world(task, world)
         choose_integrator(world, integrator)
         bridge = building.physics_for(world)
-        engine = building.choose_engine(task, bridge, engine)
+        engine = building.choose_engine(task, engine)
         building.refuse_if_too_large(world, bridge, engine, num_worlds, 4 * size[0] * size[1] * has_picture(declared))
         world.replicate(num_worlds)
         self.physics = bridge(world, task.gravity, engine, workers, task.substeps)
@@ -424,10 +424,10 @@ class Batch:
                 raise
             return self.observer.read(self.world)
 
-    def draw(self, worlds: Any, width: int, height: int, smooth: bool = False) -> np.ndarray:
+    def draw(self, worlds: Any, width: int, height: int) -> np.ndarray:
         """Pictures of some worlds from the task's camera."""
         with self._lock:
-            return self.renderer().draw(self.select(worlds), width, height, smooth=smooth)
+            return self.renderer().draw(self.select(worlds), width, height)
 
     @property
     def started(self) -> bool:

@@ -114,7 +114,7 @@ def engines_for(cls: type[Task]) -> tuple[str, ...]:
     return tuple(sorted(names, key=lambda name: name != (task.engine or DEFAULT_ENGINE)))
 
 
-def choose_engine(task: Task, physics: type[Physics], asked: str | None) -> str:
+def choose_engine(task: Task, asked: str | None) -> str:
     """The engine that was asked for, or the task's own, or the default. Our own tasks can do without pybullet."""
     if asked is not None:
         return asked
