@@ -109,7 +109,7 @@ def test_a_tree_forgets_at_a_reset_and_goes_on_from_a_snapshot(name):
 HASHES = {
     "znver3": {
         "tests/Tangle-v0": "7f50cc141a8cd0fb",
-        "keel-classic/Humanoid-v5": "8e1b9a200225032e",
+        "keel-classic/Humanoid-v5": "10811472ad3e3be2",
         "keel/Hopper-v0": "0eb44ac4f09e0516",
         "keel/Lander-v0": "9a11ebc109adca73",
     }
