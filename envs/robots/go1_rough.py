@@ -16,7 +16,7 @@ BASE = 1.0  # the patches' rims are this far over the file's floor, which no pit
 
 
 @keel.component
-class Level:
+class TerrainLevel:
     """It starts at the hardest, so an episode with a seed, as in `evaluate`, is on the full steps and slopes."""
 
     ease: int = 0
@@ -43,7 +43,7 @@ class Go1Rough(Go1Walk):
 
     observations = (*Go1Walk.observations, keel.HeightScan("robot/trunk", (0.9, 0.5), (7, 4), offset=0.28))
     randomize = (*Go1Walk.variations, keel.Randomize("terrain.friction", 0.4, 1.0, "set"))
-    persistent = (Level,)
+    persistent = (TerrainLevel,)
     recipe = replace(Go1Walk.recipe, steps=20_000_000, num_envs=512)
     tolerances = 0.3, 0.3
 
@@ -51,11 +51,11 @@ class Go1Rough(Go1Walk):
         super().setup(world)
         terrain = ground().spawn(world, position=(0.0, BASE, 0.0))
         world.add_component(terrain, keel.SoftContact(priority=1))  # so that its friction counts, and not the feet's
-        world.spawn(Level(), name="level")
+        world.spawn(TerrainLevel(), name="level")
 
     def middle(self, world: keel.TaskWorld) -> np.ndarray:
         """Of each world's level, along the file's X and Y."""
-        return np.outer(world.get("level", Level)["ease"] - (LEVELS - 1) / 2, (3 * SIDE, 0.0))
+        return np.outer(world.get("level", TerrainLevel)["ease"] - (LEVELS - 1) / 2, (3 * SIDE, 0.0))
 
     def over_ground(self, points: np.ndarray) -> np.ndarray:
         return points[..., 2] - BASE - ground().height_at(points[..., 0], -points[..., 1])
@@ -78,5 +78,5 @@ class Go1Rough(Go1Walk):
             world[strayed].robot().set(qpos=qpos[strayed])
         if (over := self.terminated(world) | (world.steps >= self.max_steps)).any():
             ended = world[over]
-            ease = ended.get("level", Level)["ease"] + np.where(self.success(ended), -1, 1)
-            ended.set("level", Level, ease=np.clip(ease, 0, LEVELS - 1))
+            ease = ended.get("level", TerrainLevel)["ease"] + np.where(self.success(ended), -1, 1)
+            ended.set("level", TerrainLevel, ease=np.clip(ease, 0, LEVELS - 1))

@@ -13,7 +13,7 @@ PPO = {"n_steps": 8, "batch_size": 2048, "gamma": 0.95, "gae_lambda": 0.8, "lear
 
 
 @keel.component
-class Walk:
+class WalkCommand:
     """The command is forward and leftward in m/s, and turning left in rad/s. Errors are of velocity, and of turning."""
 
     command: keel.Array[float, 3] = 0.0  # type: ignore[type-arg, valid-type, assignment]
@@ -23,7 +23,7 @@ class Walk:
 
 def senses(trunk: str, joints: Any) -> tuple[Any, ...]:
     motion = keel.LocalVelocity(trunk), keel.LocalAngularVelocity(trunk), keel.ProjectedGravity(trunk)
-    return *motion, keel.JointState(joints), keel.LastAction(), keel.View("walk", Walk, "command")
+    return *motion, keel.JointState(joints), keel.LastAction(), keel.View("walk", WalkCommand, "command")
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,12 @@ class Go1Walk(keel.Task):
 
     def setup(self, world: keel.TaskWorld) -> None:
         keel.physics.load_mjcf(world, playground(*self.model))
-        world.spawn(Walk(), name="walk")
+        world.spawn(WalkCommand(), name="walk")
 
     def reset(self, world: keel.TaskWorld, rng: keel.Rng) -> None:
         robot, pose = world.robot(), world.robot().keyframe(self.pose)
         robot.set(qpos=pose.qpos, qvel=rng.uniform(-0.1, 0.1, robot.nv), ctrl=pose.ctrl)
-        world.set("walk", Walk, command=rng.uniform(*self.commands, size=3))
+        world.set("walk", WalkCommand, command=rng.uniform(*self.commands, size=3))
 
     def over_ground(self, points: np.ndarray) -> np.ndarray:
         return points[..., 2]
@@ -68,20 +68,20 @@ class Go1Walk(keel.Task):
         return np.stack([np.sin(phase), np.cos(phase)], axis=1)
 
     def update(self, world: keel.TaskWorld) -> None:
-        walk, motion = world.get("walk", Walk), world.observe(self.observations[:3])
+        walk, motion = world.get("walk", WalkCommand), world.observe(self.observations[:3])
         miss = motion[:, [0, 1, 5]] - walk["command"]
         error = np.stack([np.hypot(miss[:, 0], miss[:, 1]), np.abs(miss[:, 2])], axis=1)
-        world.set("walk", Walk, error=error, total_error=walk["total_error"] + error)
+        world.set("walk", WalkCommand, error=error, total_error=walk["total_error"] + error)
         if (due := world.steps % 250 == 0).any():
             pushed = world[due]
             qvel, rng = pushed.robot().qvel.copy(), pushed.rng
             speed, heading = self.push * rng.random(), rng.uniform(0, 2 * np.pi)
             qvel[:, :2] += (speed * [np.cos(heading), np.sin(heading)]).T
             pushed.robot().set(qvel=qvel)
-            pushed.set("walk", Walk, command=rng.uniform(*self.commands, size=3))
+            pushed.set("walk", WalkCommand, command=rng.uniform(*self.commands, size=3))
 
     def reward(self, world: keel.TaskWorld) -> dict[str, Any]:
-        robot, walk, motion = world.robot(), world.get("walk", Walk), world.observe(self.observations[:3])
+        robot, walk, motion = world.robot(), world.get("walk", WalkCommand), world.observe(self.observations[:3])
         feet = np.stack([robot.site(foot).xpos for foot in self.feet], axis=1)
         local = np.einsum("wfi,wij->wfj", feet - robot.qpos[:, None, :3], robot.site(self.imu).xmat)
         # Raibert's rule: a foot lands ahead of its hip by half the way that the hip will go while it stands.
@@ -105,5 +105,5 @@ class Go1Walk(keel.Task):
         return tipped | (self.over_ground(world.robot().qpos[:, :3]) < self.fallen)
 
     def success(self, world: keel.TaskWorld) -> np.ndarray:
-        close = world.get("walk", Walk)["total_error"] / np.maximum(world.steps, 1)[:, None] < self.tolerances
+        close = world.get("walk", WalkCommand)["total_error"] / np.maximum(world.steps, 1)[:, None] < self.tolerances
         return (world.steps >= self.max_steps) & ~self.terminated(world) & close.all(axis=1)
