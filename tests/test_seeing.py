@@ -11,11 +11,12 @@ import trimesh
 from pytest import approx
 
 import keel_gym as keel
+from keel_gym.adapters import overlays
 from keel_gym.adapters.env import KeelEnv
 from keel_gym.cli import main
 from keel_gym.cli.player import Player
 from keel_gym.cli.viewer import Viewer, task_for_file
-from keel_gym.render import overlays, steering
+from keel_gym.render import steering
 from keel_gym.render.window import Window
 
 ARM = """<mujoco><worldbody><geom type="plane" size="1 1 1"/><body name="arm" pos="0 0 1">

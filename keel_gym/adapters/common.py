@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from keel_gym.adapters.overlays import overlay_names, pictures
 from keel_gym.adapters.task_fields import TaskAccess
 from keel_gym.core.batch import NO_LIMIT, Batch
 from keel_gym.core.building import whole_number
 from keel_gym.core.snapshot import Snapshot
 from keel_gym.errors import suggest
-from keel_gym.render.overlays import overlay_names, pictures
 from keel_gym.render.renderer import check_size
 from keel_gym.render.video import tile
 from keel_gym.render.window import Window

@@ -122,10 +122,10 @@ def play(arguments: Namespace) -> None:
 
 def view(arguments: Namespace) -> None:
     """list a robot file's, scene's or task's parts, and look round it in a window; or write a picture"""
+    from keel_gym.adapters.overlays import overlay_names
     from keel_gym.cli.inventory import inventory
     from keel_gym.cli.player import Player
     from keel_gym.cli.viewer import HELP, MODEL_SUFFIXES, Viewer, task_for_file
-    from keel_gym.render.overlays import overlay_names
     from keel_gym.render.video import write_picture
     from keel_gym.render.window import Window
 

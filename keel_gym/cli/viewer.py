@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from keel_gym.adapters.overlays import OVERLAYS, pictures
 from keel_gym.cli.player import Player
 from keel_gym.keys import KEYS
-from keel_gym.render.overlays import OVERLAYS, pictures
 from keel_gym.render.renderer import SceneRenderer, check_size, framing
 from keel_gym.render.steering import orbited, panned, zoomed
 from keel_gym.render.window import Window

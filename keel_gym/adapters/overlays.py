@@ -2,19 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from keel_gym.compiled.vectors import from_axis, inverse, rotate, scale
+from keel_gym.core.batch import Batch
 from keel_gym.engines.protocol import BALL, DYNAMIC, FIXED, HINGE, SLIDER, SPRING, THE_WORLD
 from keel_gym.errors import require, suggest
 from keel_gym.physics.assets.blueprint import Pose
 from keel_gym.render.renderer import SceneRenderer
 from keel_gym.task.observations import Lidar
-
-if TYPE_CHECKING:
-    from keel_gym.core.batch import Batch
 
 OVERLAYS = ("contacts", "joints", "lidar", "rewards", "colliders")
 _FORCE, _RAY, _HIT, _INK = (255, 40, 40), (255, 225, 60), (255, 130, 0), (255, 255, 255)
@@ -32,7 +30,7 @@ def overlay_names(overlays: str | Iterable[str]) -> set[str]:
 
 
 def pictures(
-    batch: "Batch", renderer: SceneRenderer, worlds: np.ndarray, size: tuple[int, int], names: set[str], smooth: bool
+    batch: Batch, renderer: SceneRenderer, worlds: np.ndarray, size: tuple[int, int], names: set[str], smooth: bool
 ) -> np.ndarray:
     """Pictures for people, (worlds, height, width, 3), with the overlays that `overlay_names` gave."""
     robots = None if "colliders" in names else batch.world.schedule.resources
@@ -100,7 +98,7 @@ class Canvas:
             self._pen.text((right, 2 + index * step), f"{value:+.4g}", _INK, self._font, anchor="ra")
 
 
-def contact_forces(batch: "Batch", world: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def contact_forces(batch: Batch, world: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Where each pair of solid shapes pressed hardest in the last step, and the mean force on its dynamic one."""
     contacts, t = batch.physics.simulation.contacts, batch.physics.simulation.tables
     for entry in contacts.of(np.array([world]))[0]:
@@ -109,7 +107,7 @@ def contact_forces(batch: "Batch", world: int) -> Iterator[tuple[np.ndarray, np.
             yield entry["point"], sign * entry["total_impulse"] / contacts.duration
 
 
-def joint_axes(batch: "Batch", world: int) -> Iterator[tuple[int, Any, Any]]:
+def joint_axes(batch: Batch, world: int) -> Iterator[tuple[int, Any, Any]]:
     """Each joint's kind, anchor and axis in the world, the last first. A spring's axis leads to its other end."""
     t = batch.physics.simulation.tables
     bodies = [Pose(tuple(each["position"]), tuple(each["orientation"])) for each in t.motion[world]]
@@ -136,7 +134,7 @@ def _lidars(terms: Any) -> list[Lidar]:
     return [terms] if isinstance(terms, Lidar) else _lidars(getattr(terms, "terms", ()))
 
 
-def lidar_rays(batch: "Batch", world: int) -> Iterator[tuple[np.ndarray, np.ndarray, bool]]:
+def lidar_rays(batch: Batch, world: int) -> Iterator[tuple[np.ndarray, np.ndarray, bool]]:
     """The start and the end of each ray that the task observes by, and whether it hit something."""
     view, sync = batch.world[np.array([world])], batch.physics.simulation.sync
     for lidar in _lidars([batch.task.observations_for("state"), batch.task.privileged]):
@@ -148,7 +146,7 @@ def lidar_rays(batch: "Batch", world: int) -> Iterator[tuple[np.ndarray, np.ndar
             yield pose[:3], pose[:3] + share * way, bool(share < 1)
 
 
-def _draw_contacts(canvas: Canvas, batch: "Batch", world: int) -> None:
+def _draw_contacts(canvas: Canvas, batch: Batch, world: int) -> None:
     contacts = sorted(contact_forces(batch, world), key=lambda each: -np.linalg.norm(each[1]))
     for rank, (point, force) in enumerate(contacts):
         tip = point + force * _LONGEST_ARROW * canvas.height_at(point) / (np.linalg.norm(contacts[0][1]) or 1.0)
@@ -158,21 +156,21 @@ def _draw_contacts(canvas: Canvas, batch: "Batch", world: int) -> None:
             canvas.label(tip, f"{np.linalg.norm(force):.4g}")
 
 
-def _draw_joints(canvas: Canvas, batch: "Batch", world: int) -> None:
+def _draw_joints(canvas: Canvas, batch: Batch, world: int) -> None:
     for kind, point, axis in joint_axes(batch, world):
         length = 1.0 if kind == SPRING else _AXIS_LENGTH * canvas.height_at(point)
         canvas.dot(point, _JOINT_COLORS[kind])
         canvas.line(point, point + length * axis, _JOINT_COLORS[kind], arrow=kind != SPRING)
 
 
-def _draw_lidar(canvas: Canvas, batch: "Batch", world: int) -> None:
+def _draw_lidar(canvas: Canvas, batch: Batch, world: int) -> None:
     for start, end, hit in lidar_rays(batch, world):
         canvas.line(start, end, _RAY if hit else (*_RAY, 90), thin=True)
         if hit:
             canvas.dot(end, _HIT)
 
 
-def _draw_rewards(canvas: Canvas, batch: "Batch", world: int) -> None:
+def _draw_rewards(canvas: Canvas, batch: Batch, world: int) -> None:
     if batch.scorer.names:
         canvas.table(dict(zip(batch.scorer.names, batch.scorer.totals[world].tolist())))
 
