@@ -1,7 +1,6 @@
 """What physics and the task know, drawn over pictures: contacts, joint axes, lidar rays and reward terms."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -139,7 +138,7 @@ def lidar_rays(batch: Batch, world: int) -> Iterator[tuple[np.ndarray, np.ndarra
     view, sync = batch.world[np.array([world])], batch.physics.simulation.sync
     for lidar in _lidars([batch.task.observations_for("state"), batch.task.privileged]):
         read: Any = lidar.bind(batch.world).read
-        rays = read(SimpleNamespace(physics=SimpleNamespace(lidar=lambda _, rays, *rest: rays)))  # what it casts
+        rays = lidar._vectors(batch.world)
         pose = sync.poses(sync.layout.slot_of[sync.store.resolve(lidar.entity)], view.indices)[0]
         for ray, share in zip(np.pad(rays, ((0, 0), (0, 3 - rays.shape[1]))), read(view)[0]):
             way = np.array(rotate(pose[3:], ray)) if lidar.turning else ray

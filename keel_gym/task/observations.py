@@ -217,7 +217,8 @@ class Lidar(Observation):
     sees: Any = None
     turning: bool = True
 
-    def bind(self, world: "TaskWorld") -> Sensor:
+    def _vectors(self, world: "TaskWorld") -> np.ndarray:
+        """Each ray from its start to its end, in the body's frame if it is `turning`."""
         reach, planar = number(world.task, self.range, "Lidar's range"), world.physics.dimension.planar
         if self.rays < 1 or reach <= 0 or not 0 <= self.fov <= 2 * math.pi or (planar and self.pitches != (0.0,)):
             raise TaskError("Lidar needs rays >= 1, range > 0 and fov from 0 to 2 pi; pitches are for 3D")
@@ -232,12 +233,14 @@ class Lidar(Observation):
             for pitch in self.pitches
             for angle in angles
         ]
-        rays, sees = (
-            reach * np.array(vectors),
-            None if self.sees is None else entities_of(world, self.sees, world.physics.queries.physical),
-        )
+        rays = reach * np.array(vectors)
         if self.turning and not planar and world.has_component(self.entity, RobotLink):  # whose own up is Z
             rays = rays[:, [0, 2, 1]] * (1.0, -1.0, 1.0)
+        return rays
+
+    def bind(self, world: "TaskWorld") -> Sensor:
+        rays = self._vectors(world)
+        sees = None if self.sees is None else entities_of(world, self.sees, world.physics.queries.physical)
         kind = f"lidar_{self.sees}" if isinstance(self.sees, str) else "lidar"
         names = [f"{self.entity}.{kind}[{index}]" for index in range(len(rays))]
         return Sensor(names, read=lambda each: each.physics.lidar(self.entity, rays, sees, self.turning), bounds=(0, 1))
